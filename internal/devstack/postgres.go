@@ -1,0 +1,138 @@
+package devstack
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// PostgresConfig adjusts a private server. The zero value is ready to use.
+type PostgresConfig struct {
+	// Settings are server parameters, such as "synchronous_commit": "off".
+	Settings map[string]string
+}
+
+// Postgres is a private PostgreSQL server. It keeps fsync on, so that timings
+// and crashes are like those of a real one.
+type Postgres struct {
+	// URL connects as the superuser, with a password made for this server.
+	URL string
+	// BinDir holds the server's programs. A downloaded build has only initdb,
+	// pg_ctl and postgres.
+	BinDir string
+	// Version is such as "17.5".
+	Version string
+
+	server   *server
+	account  *account
+	port     int
+	settings map[string]string
+}
+
+// StartPostgres starts a new, empty server whatever DATABASE_URL says. The
+// context bounds only the start.
+func StartPostgres(ctx context.Context, cfg PostgresConfig) (*Postgres, error) {
+	p := &Postgres{settings: map[string]string{
+		"listen_addresses":          "127.0.0.1",
+		"unix_socket_directories":   "",
+		"max_connections":           "300",
+		"max_prepared_transactions": "20",
+		"wal_level":                 "logical",
+	}}
+	maps.Copy(p.settings, cfg.Settings)
+
+	var err error
+	if p.account, err = postgresAccount(); err != nil {
+		return nil, err
+	}
+	if p.BinDir, p.Version, err = findPostgres(ctx, p.account); err != nil {
+		return nil, err
+	}
+	if p.server, err = newServer("PostgreSQL", syscall.SIGQUIT); err != nil {
+		return nil, err
+	}
+	if err = p.create(ctx); err == nil {
+		err = p.Start(ctx)
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Postgres) create(ctx context.Context) (err error) {
+	password, passwordFile := rand.Text(), filepath.Join(p.server.dir, "password")
+	err = errors.Join(os.WriteFile(passwordFile, []byte(password), 0o600), p.account.own(passwordFile), p.account.own(p.server.dir))
+	if err != nil {
+		return fmt.Errorf("prepare PostgreSQL's directory: %w", err)
+	}
+
+	initdb := exec.CommandContext(ctx, filepath.Join(p.BinDir, "initdb"), "--pgdata=data", "--no-sync",
+		"--username=postgres", "--pwfile="+passwordFile, "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C")
+	initdb.Dir = p.server.dir
+	initdb.Cancel = func() error { return initdb.Process.Signal(syscall.SIGTERM) } // so that it waits for its own child
+	detach(initdb, p.account)
+	if output, err := initdb.CombinedOutput(); err != nil {
+		if p.account != nil && errors.Is(err, os.ErrPermission) {
+			return fmt.Errorf("the user nobody cannot enter %s, so set TMPDIR to a directory open to all: %w", p.server.dir, err)
+		}
+		return fmt.Errorf("initdb: %w\n%s", errors.Join(ctx.Err(), err), tail(output))
+	}
+
+	if p.port, err = freePort(); err != nil {
+		return err
+	}
+	p.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, loopback(p.port))
+	return nil
+}
+
+// Start brings a stopped server back at the same URL, with its data.
+func (p *Postgres) Start(ctx context.Context) error {
+	args := []string{"-D", "data", "-p", strconv.Itoa(p.port)}
+	for name, value := range p.settings {
+		args = append(args, "-c", name+"="+value)
+	}
+	cmd := exec.Command(filepath.Join(p.BinDir, "postgres"), args...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C") // without a valid locale it does not start on macOS
+	detach(cmd, p.account)
+	return p.server.start(ctx, cmd, func(ctx context.Context) error {
+		conn, err := pgconn.Connect(ctx, p.URL)
+		if err != nil {
+			return err
+		}
+		return conn.Close(ctx)
+	})
+}
+
+// Stop ends all connections and shuts the server down cleanly.
+func (p *Postgres) Stop(ctx context.Context) error { return p.server.stop(ctx, syscall.SIGINT) }
+
+// Restart is a clean Stop and a Start.
+func (p *Postgres) Restart(ctx context.Context) error {
+	if err := p.Stop(ctx); err != nil {
+		return err
+	}
+	return p.Start(ctx)
+}
+
+// Crash stops the server without a checkpoint and starts it again. Recovery
+// empties unlogged tables and loses commits that were not yet written.
+func (p *Postgres) Crash(ctx context.Context) error {
+	if err := p.server.stop(ctx, syscall.SIGQUIT); err != nil {
+		return err
+	}
+	return p.Start(ctx)
+}
+
+// Close stops the server and deletes its data. It may be called again.
+func (p *Postgres) Close() { p.server.close() }

@@ -1,0 +1,136 @@
+package testenv
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+const cleanupTimeout = 30 * time.Second
+
+// Database is a schema that belongs to one test.
+type Database struct {
+	// Pool has at most 16 connections, and the server's own search_path.
+	Pool   *pgxpool.Pool
+	Schema string
+	URL    string
+}
+
+var sharedDatabaseURL = sync.OnceValues(func() (string, error) {
+	if url := devstack.EnvDatabaseURL(); url != "" {
+		return url, nil
+	}
+	server, err := devstack.StartPostgres(context.Background(), devstack.PostgresConfig{})
+	if err != nil {
+		return "", err
+	}
+	stopAtExit(server.Close)
+	return server.URL, nil
+})
+
+// DB returns a new, migrated schema on the server that the package's tests
+// share, which is DATABASE_URL if that is set. It is dropped when the test ends.
+func DB(t testing.TB) Database {
+	t.Helper()
+	db := EmptyDB(t)
+	db.migrate(t)
+	return db
+}
+
+// EmptyDB is like [DB], but its schema does not exist yet.
+func EmptyDB(t testing.TB) Database {
+	t.Helper()
+	requireMain(t)
+	url, err := sharedDatabaseURL()
+	require.NoError(t, err)
+	db := Database{Schema: Name(t), URL: url}
+	t.Cleanup(func() { assert.NoError(t, db.drop(), "drop the test's schema") })
+	db.Pool = connect(t, url)
+	return db
+}
+
+// PrivateDB returns a migrated schema on a server that the test may stop or
+// crash. At most one config may be given.
+func PrivateDB(t testing.TB, cfg ...devstack.PostgresConfig) (Database, *devstack.Postgres) {
+	t.Helper()
+	require.LessOrEqual(t, len(cfg), 1, "PrivateDB takes at most one config")
+	server, err := devstack.StartPostgres(t.Context(), append(cfg, devstack.PostgresConfig{})[0])
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	db := Database{Pool: connect(t, server.URL), Schema: Name(t), URL: server.URL}
+	db.migrate(t)
+	return db, server
+}
+
+// SQL puts the schema's quoted name in place of each {schema}.
+func (db Database) SQL(statement string) string { return pg.Schema(db.Schema).SQL(statement) }
+
+// Exec runs a statement, in which {schema} may appear, or fails the test.
+func (db Database) Exec(t testing.TB, statement string, args ...any) {
+	t.Helper()
+	_, err := db.Pool.Exec(context.Background(), db.SQL(statement), args...) // t.Context has ended in a cleanup
+	require.NoError(t, err, statement)
+}
+
+// Int returns the one number that a query selects, or fails the test.
+func (db Database) Int(t testing.TB, query string, args ...any) int64 {
+	t.Helper()
+	var n int64
+	require.NoError(t, db.Pool.QueryRow(context.Background(), db.SQL(query), args...).Scan(&n), query)
+	return n
+}
+
+func (db Database) migrate(t testing.TB) {
+	t.Helper()
+	require.NoError(t, millrace.Migrate(t.Context(), db.Pool, millrace.MigrateConfig{Schema: db.Schema}))
+}
+
+// drop has its own connection, since the test may have closed the pool.
+func (db Database) drop() error {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	cfg, err := pgxpool.ParseConfig(db.URL)
+	if err != nil {
+		return err
+	}
+	conn, err := pgx.ConnectConfig(ctx, cfg.ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, db.SQL("DROP SCHEMA IF EXISTS {schema} CASCADE"))
+	return err
+}
+
+func connect(t testing.TB, url string) *pgxpool.Pool {
+	t.Helper()
+	cfg, err := pgxpool.ParseConfig(url)
+	require.NoError(t, err)
+	cfg.MaxConns = 16
+	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		// Close waits for ever on a transaction that a failed test left open.
+		closed := make(chan struct{})
+		go func() {
+			pool.Close()
+			close(closed)
+		}()
+		select {
+		case <-closed:
+		case <-time.After(cleanupTimeout):
+			t.Errorf("the test ended with %d connections in use: end its transactions", pool.Stat().AcquiredConns())
+		}
+	})
+	return pool
+}
