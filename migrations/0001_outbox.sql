@@ -27,6 +27,14 @@ CREATE UNLOGGED TABLE {schema}.outbox_lease (
     expires_at timestamptz NOT NULL
 );
 
+-- Aborts the transaction of a relay that has lost the lease.
+CREATE FUNCTION {schema}.outbox_require(leading_relay boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT leading_relay THEN
+        RAISE 'the lease has lapsed or passed to another relay' USING ERRCODE = 'lock_not_available';
+    END IF;
+END $$;
+
 -- Events that the broker refused, and those that wait behind them.
 CREATE TABLE {schema}.outbox_parked (
     seq        bigint PRIMARY KEY,

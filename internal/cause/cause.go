@@ -1,0 +1,22 @@
+// Package cause tells the outbox, through a context, which event is being
+// handled, so that the events a handler adds can name it.
+package cause
+
+import "context"
+
+// Cause is the event being handled.
+type Cause struct {
+	ID            string
+	CorrelationID string
+}
+
+type key struct{}
+
+// With returns a context that carries c.
+func With(ctx context.Context, c Cause) context.Context { return context.WithValue(ctx, key{}, c) }
+
+// From returns the cause in ctx, or the zero Cause.
+func From(ctx context.Context) Cause {
+	c, _ := ctx.Value(key{}).(Cause)
+	return c
+}

@@ -1,0 +1,53 @@
+package pg
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// State returns the SQLSTATE in err, or "". Both pgx and lib/pq supply it.
+func State(err error) string {
+	var coded interface{ SQLState() string }
+	if errors.As(err, &coded) {
+		return coded.SQLState()
+	}
+	return ""
+}
+
+// Conflict reports a deadlock or a serialization failure: the same transaction
+// may well succeed if it is run again.
+func Conflict(err error) bool {
+	state := State(err)
+	return state == "40001" || state == "40P01"
+}
+
+// Unavailable reports a SQLSTATE that is about the server and not the statement:
+// a lost connection, a shutdown, a full disk, or a primary that became a standby.
+func Unavailable(err error) bool {
+	state := State(err)
+	switch state {
+	case "08P01": // protocol_violation: also what a malformed statement gets
+		return false
+	case "53100", "53300", "25006":
+		return true
+	}
+	return strings.HasPrefix(state, "08") || strings.HasPrefix(state, "57P") || strings.HasPrefix(state, "58")
+}
+
+// Misconfigured reports an error that waiting will not mend: a missing
+// migration, database or privilege, or a refused login.
+func Misconfigured(err error) bool {
+	state := State(err)
+	return unmigrated(state) || state == "42501" || state == "3D000" || strings.HasPrefix(state, "28")
+}
+
+func unmigrated(state string) bool { return state == "42P01" || state == "3F000" || state == "42883" }
+
+// Explain adds the remedy to an error from one of Millrace's own statements.
+func Explain(err error) error {
+	if unmigrated(State(err)) {
+		return fmt.Errorf("%w; call millrace.Migrate or run `millrace migrate` for this schema", err)
+	}
+	return err
+}

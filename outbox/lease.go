@@ -1,0 +1,116 @@
+package outbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+var errDeposed = errors.New("the lease has lapsed or passed to another relay")
+
+// lease is the right to relay. It is a row and not a session's lock, so it works
+// through PgBouncer, and each statement of the leader proves that it has it.
+type lease struct {
+	pool     *pgxpool.Pool
+	schema   pg.Schema
+	duration time.Duration
+	token    string
+}
+
+func newLease(pool *pgxpool.Pool, schema pg.Schema, duration time.Duration) *lease {
+	return &lease{pool: pool, schema: schema, duration: duration, token: rand.Text()}
+}
+
+// acquire takes the lease if it is free, and then returns the saved position.
+// The token changes each time, so that a statement of an earlier term that is
+// still on its way to the server is refused.
+func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error) {
+	host, _ := os.Hostname()
+	token := rand.Text()
+	var taken int64
+	b := l.schema.Begin()
+	b.Queue(`INSERT INTO {schema}.outbox_lease AS lease (token, holder, expires_at)
+		SELECT $2, $3, clock_timestamp() + $4::interval
+		WHERE NOT EXISTS (SELECT FROM {schema}.outbox_lease WHERE token <> $1 AND expires_at > clock_timestamp())
+		ON CONFLICT (singleton) DO UPDATE SET token = excluded.token, holder = excluded.holder, expires_at = excluded.expires_at
+		WHERE lease.token = $1 OR lease.expires_at <= clock_timestamp()`,
+		l.token, token, fmt.Sprintf("%s, process %d", host, os.Getpid()), l.duration).Count(&taken)
+	b.Queue(`SELECT high, lower(gap), upper(gap)
+		FROM (SELECT * FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1) saved LEFT JOIN unnest(gaps) gap ON true
+		WHERE EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1) ORDER BY 2`, token,
+	).Each(func(row pgx.Rows) error {
+		var from, to *int64
+		err := row.Scan(&saved.high, &from, &to)
+		if from != nil && to != nil {
+			saved.gaps = append(saved.gaps, gap{from: *from, to: *to})
+		}
+		return err
+	})
+	if err := b.Commit(ctx, l.pool); err != nil || taken == 0 {
+		return position{}, false, err
+	}
+	l.token = token
+	return saved, true, nil
+}
+
+// keep renews the lease until ctx ends. It calls depose before the lease can
+// lapse, by this machine's clock and even if a renewal never returns.
+func (l *lease) keep(ctx context.Context, acquiredAt time.Time, depose func(error)) {
+	safe := l.duration - l.duration/5
+	lapse := time.AfterFunc(safe-time.Since(acquiredAt), func() { depose(errDeposed) })
+	defer lapse.Stop()
+	for pause.For(ctx, l.duration/5) {
+		started := time.Now()
+		b := l.schema.Begin()
+		b.Queue(`UPDATE {schema}.outbox_lease SET expires_at = clock_timestamp() + $2::interval WHERE token = $1`, l.token, l.duration)
+		l.check(b)
+		if err := b.Commit(ctx, l.pool); err != nil {
+			depose(fmt.Errorf("renew the lease: %w", err))
+			return
+		}
+		lapse.Reset(safe - time.Since(started))
+	}
+}
+
+// release lets a standby take over without waiting.
+func (l *lease) release(ctx context.Context) error {
+	b := l.schema.Begin()
+	b.Queue(`DELETE FROM {schema}.outbox_lease WHERE token = $1`, l.token)
+	return b.Commit(ctx, l.pool)
+}
+
+// check makes a batch that reads fail unless this relay has the lease.
+func (l *lease) check(b *pg.Batch) {
+	b.Queue(`SELECT {schema}.outbox_require(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1))`, l.token)
+}
+
+// begin starts a batch that writes. It commits only while this relay has the
+// lease, and such batches take turns.
+func (l *lease) begin() *pg.Batch {
+	b := l.schema.Begin()
+	b.Queue(`SELECT {schema}.outbox_require(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1 FOR UPDATE))`, l.token)
+	return b
+}
+
+// save stores the position. The row is found through its index, past the old
+// versions that someone's long snapshot keeps alive.
+func (l *lease) save(ctx context.Context, p position) error {
+	from, to := bounds(p.gaps)
+	b := l.begin()
+	b.Queue(`UPDATE {schema}.outbox_cursor
+		SET high = $1, gaps = (SELECT coalesce(range_agg(int8range(lo, hi)), '{}') FROM unnest($2::bigint[], $3::bigint[]) gap(lo, hi))
+		WHERE high = (SELECT max(high) FROM {schema}.outbox_cursor)`, p.high, from, to)
+	if err := b.Commit(ctx, l.pool); err != nil {
+		return fmt.Errorf("save the cursor: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package outbox
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/headers"
+)
+
+// A statement reads at most pageRows events, and stops at the one that takes it
+// past pageBytes. The relay holds a handful of pages at a time.
+const (
+	pageRows  = 5000
+	pageBytes = 4 << 20
+)
+
+// page is a run of events, in the order in which they are to be sent.
+type page struct {
+	seqs    []int64
+	records []Record
+	bytes   int
+}
+
+func (p *page) add(seq int64, r Record) {
+	p.seqs, p.records = append(p.seqs, seq), append(p.records, r)
+	p.bytes += len(r.Payload)
+	for _, h := range r.Headers {
+		p.bytes += len(h.Key) + len(h.Value)
+	}
+}
+
+func (p *page) full() bool { return len(p.seqs) >= pageRows || p.bytes >= pageBytes }
+
+// lane is what events must share to be ordered. Keyless events have none.
+type lane struct{ topic, key string }
+
+func (r *Record) lane() (lane, bool) { return lane{r.Topic, string(r.Key)}, len(r.Key) > 0 }
+
+// withinBytes wraps a query for events so that it ends at $1 bytes. The length of
+// a large value is known without fetching it.
+func withinBytes(events string) string {
+	return `SELECT seq, created_at, id, topic, key, headers, payload FROM (
+		SELECT *, sum(length(headers) + coalesce(length(payload), 0))
+			OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - length(headers) - coalesce(length(payload), 0) AS before
+		FROM (` + events + `) events) sized
+	WHERE before < $1 ORDER BY seq`
+}
+
+// decoder turns rows into a page with few allocations: bytes and headers are cut
+// from shared slabs, and topics and header names are reused.
+type decoder struct {
+	page
+	// stored is the size of the rows as withinBytes counts it.
+	stored int
+
+	slab    []byte
+	headers []Header
+	names   map[string]string
+
+	seq             int64
+	createdAt       pgtype.Timestamptz
+	packed, payload pgtype.DriverBytes
+}
+
+// scan adds a row of withinBytes.
+func (d *decoder) scan(row pgx.Rows) error {
+	if err := row.Scan(&d.seq, &d.createdAt, nil, nil, nil, &d.packed, &d.payload); err != nil {
+		return err
+	}
+	text := row.RawValues() // text is the same in either wire format
+	d.decode(d.seq, d.createdAt.Time, text[2], text[3], text[4], d.packed, d.payload)
+	return nil
+}
+
+// decode adds an event, and keeps none of the slices that it is given.
+func (d *decoder) decode(seq int64, createdAt time.Time, id, topic, key, packed, payload []byte) {
+	d.stored += len(packed) + len(payload)
+	r := Record{ID: string(id), Topic: d.name(topic), Key: d.keep(key), Payload: d.keep(payload)}
+
+	count := 3
+	for range headers.All(packed) {
+		count++
+	}
+	if cap(d.headers)-len(d.headers) < count {
+		d.headers = make([]Header, 0, max(count, min(2*cap(d.headers), 4096)))
+	}
+	first := len(d.headers)
+	var stamp [len(millrace.TimeLayout)]byte
+	d.headers = append(d.headers,
+		Header{millrace.HeaderID, d.keep(id)},
+		Header{millrace.MetaTime, d.keep(createdAt.UTC().AppendFormat(stamp[:0], millrace.TimeLayout))})
+	if len(key) > 0 {
+		d.headers = append(d.headers, Header{millrace.MetaKey, r.Key})
+	}
+	for name, value := range headers.All(packed) {
+		d.headers = append(d.headers, Header{d.name(name), d.keep(value)})
+	}
+	r.Headers = d.headers[first:len(d.headers):len(d.headers)]
+	d.add(seq, r)
+}
+
+// keep copies b. Nil stays nil and empty stays empty: one is a tombstone.
+func (d *decoder) keep(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	if d.slab == nil || cap(d.slab)-len(d.slab) < len(b) {
+		d.slab = make([]byte, 0, max(len(b), min(2*cap(d.slab)+512, 256<<10)))
+	}
+	start := len(d.slab)
+	d.slab = append(d.slab, b...)
+	return d.slab[start:len(d.slab):len(d.slab)]
+}
+
+func (d *decoder) name(b []byte) string {
+	name, ok := d.names[string(b)]
+	if !ok {
+		if d.names == nil {
+			d.names = map[string]string{}
+		}
+		name = string(b)
+		d.names[name] = name
+	}
+	return name
+}

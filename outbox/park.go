@@ -1,0 +1,183 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+var parkedBackoff = pause.Backoff{Min: time.Second, Max: time.Minute}
+
+func (s *sender) loadParkedTopics(ctx context.Context) error {
+	b := s.schema.Begin()
+	s.queueParkedTopics(b)
+	if err := b.Commit(ctx, s.pool); err != nil {
+		return fmt.Errorf("find parked events: %w", err)
+	}
+	return nil
+}
+
+// queueParkedTopics hops through the index from one topic to the next.
+func (s *sender) queueParkedTopics(b *pg.Batch) {
+	s.parkedTopics = map[string]bool{}
+	b.Queue(`WITH RECURSIVE hop AS (
+			SELECT min(topic) AS topic FROM {schema}.outbox_parked
+			UNION ALL
+			SELECT (SELECT min(topic) FROM {schema}.outbox_parked WHERE topic > hop.topic) FROM hop WHERE topic IS NOT NULL
+		) SELECT topic FROM hop WHERE topic IS NOT NULL`,
+	).Each(func(row pgx.Rows) error {
+		s.parkedTopics[string(row.RawValues()[0])] = true
+		return nil
+	})
+}
+
+// parkBehindParked parks the events whose key has parked events, and returns the
+// others. It asks the table, as there is no bound on the number of such keys.
+func (s *sender) parkBehindParked(ctx context.Context, events page) (page, error) {
+	if len(s.parkedTopics) == 0 {
+		return events, nil
+	}
+	ask := map[lane]bool{}
+	for i := range events.records {
+		if r := &events.records[i]; s.parkedTopics[r.Topic] {
+			if lane, keyed := r.lane(); keyed {
+				ask[lane] = true
+			}
+		}
+	}
+	if len(ask) == 0 {
+		return events, nil
+	}
+	held := map[lane]bool{}
+	topics, keys := columns(ask)
+	b := s.schema.Begin()
+	b.Queue(`SELECT lane.* FROM unnest($1::text[], $2::text[]) lane(topic, key),
+		LATERAL (SELECT FROM {schema}.outbox_parked p WHERE p.topic = lane.topic AND p.key = lane.key LIMIT 1) parked`, topics, keys,
+	).Each(func(row pgx.Rows) error {
+		held[lane{string(row.RawValues()[0]), string(row.RawValues()[1])}] = true
+		return nil
+	})
+	s.queueParkedTopics(b)
+	if err := b.Commit(ctx, s.pool); err != nil {
+		return page{}, fmt.Errorf("find parked keys: %w", err)
+	}
+	if len(held) == 0 {
+		return events, nil
+	}
+	var free page
+	var behind failure
+	for i, seq := range events.seqs {
+		if lane, _ := events.records[i].lane(); held[lane] {
+			behind.held = append(behind.held, i)
+		} else {
+			free.add(seq, events.records[i])
+		}
+	}
+	return free, s.park(ctx, events, []failure{behind})
+}
+
+// park copies events out of the log, so that the cursor can pass them.
+func (s *sender) park(ctx context.Context, events page, failures []failure) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	var seqs []int64
+	for _, f := range failures {
+		for _, i := range f.held {
+			seqs = append(seqs, events.seqs[i])
+			s.parkedTopics[events.records[i].Topic] = true
+		}
+	}
+	b := s.lease.begin()
+	b.Queue(`INSERT INTO {schema}.outbox_parked (seq, created_at, id, topic, key, headers, payload)
+		SELECT * FROM {schema}.outbox WHERE seq = ANY($1::bigint[]) ON CONFLICT DO NOTHING`, seqs)
+	s.schedule(b, events, failures)
+	if err := b.Commit(ctx, s.pool); err != nil {
+		return fmt.Errorf("park events: %w", err)
+	}
+	s.parked.Raise()
+	return nil
+}
+
+// schedule records failures of parked events, and makes sure that the first
+// parked event of each of the page's keys has a time to be tried.
+func (t *term) schedule(b *pg.Batch, events page, failures []failure) {
+	var seqs []int64
+	var reasons []string
+	for _, f := range failures {
+		if f.err == nil {
+			continue
+		}
+		if len(seqs) == 0 {
+			r := &events.records[f.held[0]]
+			t.log.Warn("event is parked and holds back its key", "event_id", r.ID, "topic", r.Topic, "error", f.err, "keys", len(failures))
+		}
+		seqs, reasons = append(seqs, f.seq), append(reasons, pg.ErrorText(f.err))
+	}
+	waits := make([]time.Duration, 8) // by attempt; the last is at the ceiling
+	for i := range waits {
+		waits[i] = parkedBackoff.After(i + 1)
+	}
+	b.Queue(`UPDATE {schema}.outbox_parked
+		SET attempts = attempts + 1, error = ($2::text[])[array_position($1::bigint[], seq)],
+			retry_at = now() + ($3::interval[])[least(attempts + 1, cardinality($3::interval[]))]
+		WHERE seq = ANY($1::bigint[])`, seqs, reasons, waits)
+
+	lanes := map[lane]bool{}
+	for i := range events.records {
+		if lane, keyed := events.records[i].lane(); keyed {
+			lanes[lane] = true
+		}
+	}
+	topics, keys := columns(lanes)
+	b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = now() WHERE seq = ANY(ARRAY(
+		SELECT seq FROM unnest($1::text[], $2::text[]) lane(topic, key),
+			LATERAL (SELECT seq, retry_at FROM {schema}.outbox_parked p
+				WHERE p.topic = lane.topic AND p.key = lane.key ORDER BY p.topic, p.key, seq LIMIT 1) head
+		WHERE retry_at IS NULL))`, topics, keys)
+}
+
+// retryParked sends the parked events that are due. A row is deleted only once
+// it is acknowledged, so until then the sender keeps parking its key.
+func (t *term) retryParked(ctx context.Context) (more bool, err error) {
+	var d decoder
+	b := t.schema.Snapshot()
+	t.lease.check(b)
+	b.Queue(readParked, pageBytes, pageRows).Each(d.scan)
+	if err := b.Commit(ctx, t.pool); err != nil || len(d.seqs) == 0 {
+		return false, err
+	}
+	outcome := sortOut(d.page, t.publisher.PublishBatch(ctx, d.records))
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	b = t.lease.begin()
+	b.Queue(`DELETE FROM {schema}.outbox_parked WHERE seq = ANY($1::bigint[])`, outcome.sent)
+	t.schedule(b, d.page, outcome.failures)
+	return true, b.Commit(ctx, t.pool)
+}
+
+// An event that has failed is tried alone. Once it is through, the next has no
+// attempts, and brings the rest of its key with it.
+var readParked = withinBytes(`SELECT e.* FROM (
+		SELECT seq, topic, key, attempts FROM {schema}.outbox_parked head WHERE retry_at <= now()
+		AND NOT EXISTS (SELECT FROM {schema}.outbox_parked p WHERE p.topic = head.topic AND p.key = head.key AND p.seq < head.seq OFFSET 0)
+		ORDER BY retry_at LIMIT $2
+	) head, LATERAL (
+		SELECT * FROM {schema}.outbox_parked WHERE seq = head.seq
+		UNION ALL
+		(SELECT * FROM {schema}.outbox_parked p WHERE head.attempts = 0 AND p.topic = head.topic AND p.key = head.key AND p.seq > head.seq
+		 ORDER BY p.topic, p.key, p.seq LIMIT $2)
+	) e LIMIT $2`)
+
+func columns(lanes map[lane]bool) (topics, keys []string) {
+	for l := range lanes {
+		topics, keys = append(topics, l.topic), append(keys, l.key)
+	}
+	return topics, keys
+}
