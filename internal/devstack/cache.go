@@ -5,11 +5,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 )
+
+// Parallel tests wait for one download instead of each making their own.
+var downloading sync.Mutex
 
 // cached returns a directory in the user's cache, which fetch fills on first
 // use. The directory appears whole or not at all, so processes may race for it.
 func cached(ctx context.Context, name string, fetch func(ctx context.Context, dir, scratch string) error) (string, error) {
+	downloading.Lock()
+	defer downloading.Unlock()
 	root, err := cacheRoot()
 	if err != nil {
 		return "", err

@@ -70,9 +70,9 @@ func StartPostgres(ctx context.Context, cfg PostgresConfig) (*Postgres, error) {
 	return p, nil
 }
 
-func (p *Postgres) create(ctx context.Context) (err error) {
+func (p *Postgres) create(ctx context.Context) error {
 	password, passwordFile := rand.Text(), filepath.Join(p.server.dir, "password")
-	err = errors.Join(os.WriteFile(passwordFile, []byte(password), 0o600), p.account.own(passwordFile), p.account.own(p.server.dir))
+	err := errors.Join(os.WriteFile(passwordFile, []byte(password), 0o600), p.account.own(passwordFile), p.account.own(p.server.dir))
 	if err != nil {
 		return fmt.Errorf("prepare PostgreSQL's directory: %w", err)
 	}
@@ -89,9 +89,11 @@ func (p *Postgres) create(ctx context.Context) (err error) {
 		return fmt.Errorf("initdb: %w\n%s", errors.Join(ctx.Err(), err), tail(output))
 	}
 
-	if p.port, err = freePort(); err != nil {
+	ports, err := freePorts(1)
+	if err != nil {
 		return err
 	}
+	p.port = ports[0]
 	p.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, loopback(p.port))
 	return nil
 }

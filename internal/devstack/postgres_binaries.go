@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	embedded "github.com/fergusstrange/embedded-postgres"
 )
@@ -105,9 +106,9 @@ func downloadPostgres(ctx context.Context, dir, scratch string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case err := <-done:
-		if _, missing := os.Stat(filepath.Join(dir, "bin", "postgres")); missing != nil {
-			return err
+		if err != nil && strings.HasPrefix(err.Error(), "unable to init database") {
+			return nil
 		}
-		return nil
+		return err
 	}
 }

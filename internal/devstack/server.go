@@ -162,17 +162,21 @@ func tail(output []byte) string {
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
 }
 
-// freePort stays below the range that the kernel hands to outgoing
-// connections, so that none of them takes the port during a restart.
-func freePort() (port int, err error) {
+// freePorts stays below the range that the kernel hands to outgoing
+// connections, so that none of them takes a port during a restart.
+func freePorts(n int) (ports []int, err error) {
 	for range 100 {
-		port = 15000 + rand.IntN(17000)
+		port := 15000 + rand.IntN(17000)
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", loopback(port)); err == nil {
-			return port, listener.Close()
+		if listener, err = net.Listen("tcp", loopback(port)); err != nil {
+			continue
+		}
+		defer listener.Close() // held until the end, so that the ports differ
+		if ports = append(ports, port); len(ports) == n {
+			return ports, nil
 		}
 	}
-	return 0, fmt.Errorf("find a free port: %w", err)
+	return nil, fmt.Errorf("find a free port: %w", err)
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
