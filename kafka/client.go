@@ -1,0 +1,74 @@
+package kafka
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace/kafka/internal/check"
+)
+
+// ErrClosed is the error of a [Publisher] or [Subscriber] used after Close.
+var ErrClosed = errors.New("kafka: already closed")
+
+// clientOptions returns what publishers and subscribers have in common.
+func clientOptions(brokers []string, tlsConfig *tls.Config, auth SASL, logger *slog.Logger) ([]kgo.Opt, error) {
+	seeds, err := check.Brokers(brokers)
+	if err != nil {
+		return nil, err
+	}
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(seeds...),
+		kgo.ClientID("millrace"),
+		kgo.WithLogger(clientLogger{logger}),
+		// Closing a client would wait for a last push of its metrics.
+		kgo.DisableClientMetrics(),
+		// With the default of 5 s, a new leader or topic is found that late.
+		kgo.MetadataMinAge(500 * time.Millisecond),
+	}
+	if tlsConfig != nil {
+		opts = append(opts, kgo.DialTLSConfig(tlsConfig.Clone()))
+	}
+	if auth != (SASL{}) {
+		mechanism, err := auth.mechanism()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(mechanism))
+	}
+	return opts, kgo.ValidateOpts(opts...)
+}
+
+// clientLogger passes on franz-go's warnings and errors. They are all logged as
+// warnings, because whatever failed is tried again or returned to the caller.
+type clientLogger struct{ logger *slog.Logger }
+
+func (clientLogger) Level() kgo.LogLevel { return kgo.LogLevelWarn }
+
+func (l clientLogger) Log(_ kgo.LogLevel, msg string, keyvals ...any) {
+	l.logger.Warn("kafka: "+msg, keyvals...)
+}
+
+// newBackoff returns jittered delays that double from first up to about limit.
+func newBackoff(first, limit time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval:     min(first, limit),
+		MaxInterval:         limit,
+		Multiplier:          2,
+		RandomizationFactor: 0.2,
+	}
+}
+
+func setDefault[T int | time.Duration](name string, setting *T, fallback T) error {
+	if *setting < 0 {
+		return fmt.Errorf("%s is negative: leave it zero for the default of %v", name, fallback)
+	}
+	*setting = cmp.Or(*setting, fallback)
+	return nil
+}

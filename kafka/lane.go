@@ -1,0 +1,190 @@
+package kafka
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
+	return append(slices.Clip(opts),
+		// Writes are idempotent unless that is turned off.
+		kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ManualFlushing(),
+		kgo.ProducerLinger(0),
+		kgo.MaxBufferedRecords(math.MaxInt32),
+		kgo.ProducerBatchMaxBytes(int32(max(maxRecordBytes, maxBatchBytes)+batchFraming)), //nolint:gosec // At most recordBytesCeiling.
+		kgo.ProducerBatchCompression(kgo.SnappyCompression()),
+		// The call does the patient retrying: it learns the cause this way, and the
+		// healthy partitions move on to their next batch.
+		kgo.RecordRetries(2),
+		kgo.UnknownTopicRetries(0),
+	)
+}
+
+// A lane sends one wave at a time, in rounds of one batch for each partition.
+//
+// When a batch fails, franz-go fails what is buffered behind it but sends what is
+// buffered later, which would then overtake it. So a round is buffered whole
+// before it is flushed, and as a flush covers a whole client, a lane has its own.
+type lane struct {
+	opts   []kgo.Opt
+	client *kgo.Client
+	topics map[string]*laneTopic
+}
+
+// A laneTopic is what a lane keeps about a topic from wave to wave.
+type laneTopic struct {
+	// queues is indexed by partition.
+	queues []*queue
+	// loaded is whether the client knows the partitions. Until then it buffers
+	// records late, during the flush, so a batch must be a single record.
+	loaded bool
+	// tooLarge is the size of the smallest batch that the topic lately refused.
+	tooLarge   int
+	tooLargeAt time.Time
+}
+
+// send returns when each attempt is settled or has been abandoned.
+func (l *lane) send(wave []*attempt) {
+	wanted, unwanted := context.WithCancel(context.Background())
+	go func() {
+		defer unwanted()
+		for _, a := range wave {
+			select {
+			case <-a.done:
+			case <-a.ctx.Done():
+			}
+		}
+	}()
+
+	queues := l.enqueue(wave)
+	for {
+		queues = slices.DeleteFunc(queues, func(q *queue) bool { return !q.prepare() })
+		if len(queues) == 0 {
+			return
+		}
+		if err := l.connect(); err != nil {
+			for _, q := range queues {
+				q.failAll(err)
+			}
+			continue
+		}
+		l.sendRound(wanted, queues)
+		healthy := true
+		for _, q := range queues {
+			healthy = q.review() && healthy
+		}
+		if !healthy {
+			// A new client is rid of whatever this one believes: a topic that has since
+			// been recreated or grown, or a producer id that failed for good.
+			l.disconnect()
+		}
+	}
+}
+
+// enqueue sorts a wave by partition and returns the queues that it filled.
+func (l *lane) enqueue(wave []*attempt) []*queue {
+	var filled []*queue
+	var name string
+	var t *laneTopic
+	for _, a := range wave {
+		for _, index := range a.indexes {
+			it := item{a, index}
+			r := it.record()
+			if t == nil || r.Topic != name {
+				if name, t = r.Topic, l.topics[r.Topic]; t == nil {
+					t = &laneTopic{}
+					l.topics[name] = t
+				}
+			}
+			for len(t.queues) <= int(r.Partition) {
+				t.queues = append(t.queues, &queue{name: name, topic: t})
+			}
+			q := t.queues[r.Partition]
+			if len(q.items) == 0 {
+				filled = append(filled, q)
+			}
+			q.items = append(q.items, it)
+		}
+	}
+	return filled
+}
+
+// sendRound sends each queue's batch, and returns once franz-go has let go of
+// all of its records.
+func (l *lane) sendRound(wanted context.Context, queues []*queue) {
+	ctx, recall := context.WithCancel(wanted)
+	defer recall()
+	var (
+		unanswered atomic.Int64
+		failed     atomic.Bool
+		answers    sync.WaitGroup
+	)
+	now, severalInBatch := time.Now(), false
+	for _, q := range queues {
+		answer := func(_ *kgo.Record, err error) {
+			unanswered.Add(-1)
+			if err != nil {
+				failed.Store(true)
+			}
+			q.answer(err)
+			answers.Done()
+		}
+		severalInBatch = severalInBatch || q.batch > 1
+		unanswered.Add(int64(q.batch))
+		answers.Add(q.batch)
+		for _, it := range q.items[:q.batch] {
+			r := it.record()
+			r.Timestamp = now
+			l.client.Produce(ctx, r, answer)
+		}
+	}
+
+	// The tail of the last flush, or a metadata update, can fail the start of a
+	// batch while its end is being buffered. That end must not be sent.
+	if severalInBatch {
+		l.awaitPastAnswers()
+		if failed.Load() {
+			recall()
+		}
+	}
+
+	if l.client.Flush(wanted) != nil && unanswered.Load() > 0 {
+		// An idempotent client retries a batch in flight for ever, unless it is closed.
+		l.disconnect()
+	}
+	answers.Wait()
+}
+
+// awaitPastAnswers returns once every failure so far has been reported. Answers
+// come in order, and a record without a topic fails without being sent.
+func (l *lane) awaitPastAnswers() {
+	answered := make(chan struct{})
+	l.client.Produce(context.Background(), &kgo.Record{}, func(*kgo.Record, error) { close(answered) })
+	<-answered
+}
+
+func (l *lane) connect() (err error) {
+	if l.client == nil {
+		l.client, err = kgo.NewClient(l.opts...)
+	}
+	return err
+}
+
+func (l *lane) disconnect() {
+	if l.client == nil {
+		return
+	}
+	l.client.Close()
+	l.client = nil
+	for _, t := range l.topics {
+		t.loaded = false
+	}
+}

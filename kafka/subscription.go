@@ -1,0 +1,202 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	commitInterval = time.Second
+	markInterval   = 100 * time.Millisecond
+	// leaveTimeout bounds the last commit of a partition, and leaving the group.
+	leaveTimeout = 5 * time.Second
+)
+
+func consumerOptions(opts []kgo.Opt, cfg SubscriberConfig) []kgo.Opt {
+	return append(opts,
+		kgo.ConsumerGroup(cfg.Group),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
+		// If the broker loses data, reading again is safe and skipping is not.
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.AutoCommitMarks(),
+		kgo.AutoCommitInterval(commitInterval),
+		// No partition moves between a poll and the scheduling of its records.
+		kgo.BlockRebalanceOnPoll(),
+		// Range is sarama's default: with it, a group can move from watermill-kafka
+		// one instance at a time.
+		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
+		kgo.SessionTimeout(cfg.SessionTimeout),
+		// A member learns of a rebalance from a heartbeat, and the group waits for it.
+		kgo.HeartbeatInterval(min(500*time.Millisecond, cfg.SessionTimeout/3)),
+		kgo.RebalanceTimeout(cfg.DrainTimeout+time.Minute),
+		kgo.FetchMaxBytes(8<<20),
+		// A resumed partition waits for the fetch in progress to return.
+		kgo.FetchMaxWait(250*time.Millisecond),
+		kgo.MetadataMaxAge(topicMaxAge),
+	)
+}
+
+// A subscription is one topic's member of the consumer group.
+type subscription struct {
+	topic      string
+	drain      time.Duration
+	logger     *slog.Logger
+	deliveries *deliveries
+
+	client *kgo.Client
+	// hangUp fails whatever the client is waiting for.
+	hangUp context.CancelFunc
+	// moving is held while partitions are released, and while offsets are marked, so
+	// that a mark cannot reach a later assignment of its partition.
+	moving sync.Mutex
+}
+
+func newSubscription(ctx context.Context, cfg SubscriberConfig, opts []kgo.Opt, topic string) (*subscription, error) {
+	s := &subscription{topic: topic, drain: cfg.DrainTimeout, logger: cfg.Logger.With("topic", topic)}
+	s.deliveries = &deliveries{
+		out:          make(chan *message.Message),
+		values:       context.WithoutCancel(ctx),
+		maxNackDelay: cfg.MaxNackDelay,
+		setPaused:    s.setPaused,
+		schedule:     schedule{concurrency: cfg.Concurrency, budget: cfg.BufferBytes},
+		owned:        map[int32]*ownership{},
+	}
+	connected, hangUp := context.WithCancel(context.Background())
+	// The callbacks may run before NewClient returns.
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	client, err := kgo.NewClient(append(slices.Clip(opts),
+		kgo.WithContext(connected),
+		kgo.ConsumeTopics(topic),
+		kgo.OnPartitionsAssigned(s.assigned),
+		kgo.OnPartitionsRevoked(s.revoked),
+		kgo.OnPartitionsLost(s.lost),
+	)...)
+	if err != nil {
+		hangUp()
+		return nil, err
+	}
+	s.client, s.hangUp = client, hangUp
+	return s, nil
+}
+
+func (s *subscription) run(ctx context.Context) {
+	defer close(s.deliveries.out)
+	var background sync.WaitGroup
+	background.Go(func() { s.warnIfMissing(ctx) })
+	background.Go(func() { s.markProgress(ctx) })
+	// Not after the poll: that waits for a rebalance in progress, and no more messages
+	// should go out meanwhile.
+	background.Go(func() {
+		<-ctx.Done()
+		s.deliveries.shutDown(s.drain)
+	})
+	defer s.hangUp()
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(s.drain + leaveTimeout):
+			s.hangUp()
+		case <-s.client.Context().Done():
+		}
+	})()
+
+	for ctx.Err() == nil {
+		s.poll(ctx)
+	}
+	background.Wait()
+	s.release(everyPartition, s.drain)
+	s.commit()
+	s.client.Close()
+}
+
+func (s *subscription) poll(ctx context.Context) {
+	defer s.client.AllowRebalance()
+	fetches := s.client.PollFetches(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		if p.Err != nil {
+			s.logger.Error("kafka: cannot consume; trying again", "partition", p.Partition, "err", p.Err)
+		}
+		if len(p.Records) > 0 {
+			s.deliveries.add(p.Partition, p.Records)
+		}
+	})
+}
+
+// warnIfMissing speaks up for a misspelt topic, for which franz-go waits in silence.
+func (s *subscription) warnIfMissing(ctx context.Context) {
+	if _, err := describeTopic(ctx, s.client, s.topic, false); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		s.logger.Warn("kafka: the topic does not exist; consuming starts when it is created")
+	}
+}
+
+func (s *subscription) markProgress(ctx context.Context) {
+	ticker := time.NewTicker(markInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.moving.Lock()
+			s.mark(s.deliveries.progress())
+			s.moving.Unlock()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *subscription) assigned(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	s.deliveries.assign(partitions[s.topic])
+}
+
+func (s *subscription) revoked(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	if ids := partitions[s.topic]; len(ids) > 0 {
+		s.release(func(id int32) bool { return slices.Contains(ids, id) }, s.drain)
+		s.commit()
+	}
+}
+
+// lost neither drains nor commits: another member may have the partitions already.
+func (s *subscription) lost(context.Context, *kgo.Client, map[string][]int32) {
+	// A shutdown may hold the lock while it drains, and must be cut short too.
+	s.deliveries.stop(everyPartition, 0)
+	s.release(everyPartition, 0)
+}
+
+func (s *subscription) release(match func(id int32) bool, drain time.Duration) {
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	s.mark(s.deliveries.release(match, drain))
+}
+
+func (s *subscription) mark(offsets map[int32]kgo.EpochOffset) {
+	s.client.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{s.topic: offsets})
+}
+
+func (s *subscription) commit() {
+	ctx, cancel := context.WithTimeout(s.client.Context(), leaveTimeout)
+	defer cancel()
+	if err := s.client.CommitMarkedOffsets(ctx); err != nil {
+		s.logger.Warn("kafka: cannot commit offsets; some acked messages will come again", "err", err)
+	}
+}
+
+func (s *subscription) setPaused(partition int32, paused bool) {
+	partitions := map[string][]int32{s.topic: {partition}}
+	if paused {
+		s.client.PauseFetchPartitions(partitions)
+	} else {
+		s.client.ResumeFetchPartitions(partitions)
+	}
+}

@@ -1,0 +1,139 @@
+package wmkafka
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/IBM/sarama"
+	stock "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace-go/millrace/kafka/internal/check"
+	"github.com/millrace-go/millrace/kafka/internal/wire"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// minMessageBytes fits every event that the outbox takes.
+const minMessageBytes = 1 << 20
+
+// PublisherConfig configures [NewPublisher]. Only Brokers is required.
+type PublisherConfig struct {
+	// Brokers holds host:port addresses. One entry may hold several, separated by
+	// commas or white space.
+	Brokers []string
+	// Sarama holds further settings, such as TLS and SASL. Start from sarama.NewConfig.
+	Sarama *sarama.Config
+	// Partitioner defaults to the Java client's. Pass sarama.NewHashPartitioner for
+	// a topic that sarama's default has been writing keys to.
+	Partitioner sarama.PartitionerConstructor
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// NewPublisher connects to the brokers and returns an idempotent publisher that
+// waits for all in-sync replicas and sends [millrace.MetaKey] as the key. Its
+// errors wrap [outbox.ErrRefused] when the broker will not take the message.
+func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
+	brokers, err := check.Brokers(cfg.Brokers)
+	if err != nil {
+		return nil, fmt.Errorf("wmkafka: publisher: %w", err)
+	}
+	settings := copyOf(cfg.Sarama)
+	settings.Producer.RequiredAcks = sarama.WaitForAll
+	settings.Producer.Idempotent = true
+	settings.Net.MaxOpenRequests = 1
+	settings.Producer.Retry.Max = max(settings.Producer.Retry.Max, 10)
+	settings.Producer.Return.Successes = true
+	settings.Producer.Return.Errors = true
+	settings.Producer.MaxMessageBytes = max(settings.Producer.MaxMessageBytes, minMessageBytes)
+	settings.Producer.Partitioner = sarama.NewMurmur2Partitioner
+	if cfg.Partitioner != nil {
+		settings.Producer.Partitioner = cfg.Partitioner
+	}
+	inner, err := stock.NewPublisher(stock.PublisherConfig{
+		Brokers:               brokers,
+		Marshaler:             marshaler{},
+		OverwriteSaramaConfig: settings,
+	}, watermillLogger(cfg.Logger))
+	if err != nil {
+		return nil, fmt.Errorf("wmkafka: publisher: %w", err)
+	}
+	return &publisher{inner: inner}, nil
+}
+
+type publisher struct {
+	// mu is shared by sends. It is exclusive for a send that must be alone in its
+	// batch, and for Close, which the stock publisher does not guard.
+	mu    sync.RWMutex
+	inner *stock.Publisher
+}
+
+func (p *publisher) Publish(topic string, messages ...*message.Message) error {
+	for _, msg := range messages {
+		if err := p.publish(topic, msg); err != nil {
+			return fmt.Errorf("wmkafka: publish to %q: %w", topic, err)
+		}
+	}
+	return nil
+}
+
+func (p *publisher) publish(topic string, msg *message.Message) error {
+	if err := check.Topic(topic); err != nil {
+		return fmt.Errorf("%w: %w", outbox.ErrRefused, err)
+	}
+	err := p.send(p.mu.RLocker(), topic, msg)
+	if aboutBatch(err) {
+		// Concurrent sends share batches, so the fault may be another message's.
+		err = p.send(&p.mu, topic, msg)
+	}
+	// Once running, sarama's only complaint about configuration is MaxMessageBytes.
+	_, tooLarge := errors.AsType[sarama.ConfigurationError](err)
+	if tooLarge || aboutBatch(err) || aboutTopic(err) {
+		return fmt.Errorf("%w: %w", outbox.ErrRefused, err)
+	}
+	return err
+}
+
+func (p *publisher) send(lock sync.Locker, topic string, msg *message.Message) error {
+	lock.Lock()
+	defer lock.Unlock()
+	return p.inner.Publish(topic, msg)
+}
+
+func (p *publisher) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.inner.Close()
+}
+
+func aboutBatch(err error) bool {
+	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord, sarama.ErrInvalidMessage)
+}
+
+func aboutTopic(err error) bool {
+	return isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrInvalidTopic, sarama.ErrTopicAuthorizationFailed)
+}
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+type marshaler struct{}
+
+func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
+	record := wire.Record(topic, msg)
+	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
+	for i, h := range record.Headers {
+		out.Headers[i] = sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value}
+	}
+	if record.Key != nil {
+		out.Key = sarama.ByteEncoder(record.Key)
+	}
+	if record.Payload != nil {
+		out.Value = sarama.ByteEncoder(record.Payload)
+	}
+	return out, nil
+}
