@@ -1,0 +1,39 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// usageError is a mistake in the flags or the environment, which running the
+// command again will not mend.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Errors quote bad values, and a database URL can land in the wrong flag.
+var secret = regexp.MustCompile(`(?i)(://[^:]*:).*(@)|(password\s*=).*`)
+
+// report prints the error of a command, if any, and returns the exit code.
+func report(cmd *cobra.Command, err error) int {
+	if err == nil {
+		return 0
+	}
+	cmd.PrintErrln("Error:", secret.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
+	// The root command fails only when it is given an unknown command.
+	if errors.As(err, &usageError{}) || !cmd.HasParent() {
+		cmd.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/testenv"
+)
+
+func TestMigrateReadsTheEnvironmentAsTyped(t *testing.T) {
+	t.Parallel()
+	db := testenv.EmptyDB(t)
+	env := []string{"DATABASE_URL= " + db.URL + "\r\n", "MILLRACE_SCHEMA=" + strings.ToUpper(db.Schema) + "\r"}
+	for range 2 {
+		p := start(t, env, "migrate").requireExit(t, 0)
+		require.Equal(t, "Schema "+db.Schema+" is up to date.\n", p.stdout.String())
+	}
+	db.Exec(t, "SELECT {schema}.enqueue('orders', 'placed')")
+}
+
+func TestFlagsOverrideTheEnvironment(t *testing.T) {
+	t.Parallel()
+	db := testenv.EmptyDB(t)
+	env := []string{"DATABASE_URL=" + deadDatabase, "MILLRACE_SCHEMA=not.valid"}
+	start(t, env, "migrate", "--database-url", db.URL, "--schema", db.Schema).requireExit(t, 0)
+	db.Exec(t, "SELECT {schema}.enqueue('orders', 'placed')")
+
+	// A script's unset variable must not select some other database.
+	start(t, env, "migrate", "--database-url", "", "--schema", db.Schema).requireExit(t, exitUsage)
+}
+
+func TestMigratePrintNeedsNoDatabase(t *testing.T) {
+	t.Parallel()
+	want, err := millrace.MigrationSQL(millrace.MigrateConfig{Schema: "orders"})
+	require.NoError(t, err)
+	require.Equal(t, want, start(t, nil, "migrate", "--print", "--schema", "orders").requireExit(t, 0).stdout.String())
+}

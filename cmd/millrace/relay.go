@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// closeTimeout is the time allowed, beyond the wait for the broker, to save the
+// cursor, hand over the lease and close connections that may have stalled.
+const closeTimeout = 5 * time.Second
+
+type relayOptions struct {
+	database                          databaseFlag
+	schema                            schemaFlag
+	kafka                             kafkaFlags
+	log                               logFlags
+	partitioner                       string
+	retention, lease, shutdownTimeout duration
+}
+
+func relayCommand() *cobra.Command {
+	o := relayOptions{shutdownTimeout: duration(5 * time.Second)}
+	cmd := &cobra.Command{
+		Use:   "relay",
+		Short: "Send committed events from the outbox to Kafka",
+		Long: "Send committed events from the outbox to Kafka, each at least once and each key\n" +
+			"in order, until SIGINT or SIGTERM. Outages of either side are waited out.\n" +
+			"Run several for availability: one leads and the others stand by.",
+		Example: "  millrace relay --database-url postgres://app@localhost/shop --brokers localhost:9092",
+		Args:    noArguments,
+		RunE:    o.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	o.database.register(flags)
+	o.schema.register(flags)
+	o.kafka.register(flags)
+	flags.StringVar(&o.partitioner, "partitioner", "java", "hash keys as this `client` does: java, or sarama (and watermill-kafka)")
+	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
+	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
+	flags.Var(&o.shutdownTimeout, "shutdown-timeout", "how long to wait for the broker when stopping")
+	o.log.register(flags)
+	return cmd
+}
+
+func (o *relayOptions) run(cmd *cobra.Command, _ []string) error {
+	logger, err := o.log.logger(cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	deadline, stop := pause.Grace(cmd.Context(), time.Duration(o.shutdownTimeout)+closeTimeout)
+	defer stop()
+	done := make(chan error, 1)
+	go func() { done <- o.relay(cmd.Context(), logger) }()
+	select {
+	case err := <-done:
+		return err
+	case <-deadline.Done():
+		return errors.New("a connection did not close in time; nothing is lost, but the next relay may repeat some events")
+	}
+}
+
+func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
+	schema, err := o.schema.name()
+	if err != nil {
+		return err
+	}
+	pool, err := o.database.pool(ctx)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	publisher, err := o.publisher(logger)
+	if err != nil {
+		return err
+	}
+	defer publisher.Close()
+
+	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
+		Schema:          schema,
+		Retention:       time.Duration(o.retention),
+		Lease:           time.Duration(o.lease),
+		ShutdownTimeout: time.Duration(o.shutdownTimeout),
+		Logger:          logger,
+	})
+	if err != nil {
+		return usageError{err}
+	}
+	logger.Info("relay is starting", "version", version(), "schema", schema, "brokers", o.kafka.brokers.value)
+	if err := relay.Run(ctx); err != nil {
+		return err
+	}
+	logger.Info("relay has stopped")
+	return nil
+}
+
+func (o *relayOptions) publisher(logger *slog.Logger) (*kafka.Publisher, error) {
+	cfg, err := o.kafka.config()
+	if err != nil {
+		return nil, err
+	}
+	cfg.Logger = logger
+	switch strings.ToLower(strings.TrimSpace(o.partitioner)) {
+	case "java":
+		cfg.Partitioning = kafka.JavaPartitioning
+	case "sarama":
+		cfg.Partitioning = kafka.SaramaPartitioning
+	default:
+		return nil, usagef("--partitioner is %q, and must be java or sarama", o.partitioner)
+	}
+	publisher, err := kafka.NewPublisher(cfg)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return publisher, nil
+}
