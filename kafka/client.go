@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/kafka/internal/check"
@@ -53,16 +52,6 @@ func (clientLogger) Level() kgo.LogLevel { return kgo.LogLevelWarn }
 
 func (l clientLogger) Log(_ kgo.LogLevel, msg string, keyvals ...any) {
 	l.logger.Warn("kafka: "+msg, keyvals...)
-}
-
-// newBackoff returns jittered delays that double from first up to about limit.
-func newBackoff(first, limit time.Duration) *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{
-		InitialInterval:     min(first, limit),
-		MaxInterval:         limit,
-		Multiplier:          2,
-		RandomizationFactor: 0.2,
-	}
 }
 
 func setDefault[T int | time.Duration](name string, setting *T, fallback T) error {

@@ -7,17 +7,17 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
-)
 
-const firstNackDelay = 50 * time.Millisecond
+	"github.com/millrace-go/millrace/internal/pause"
+)
 
 // deliveries runs a schedule: it hands tasks out as messages and waits for their
 // Ack or Nack, with one goroutine for each slot in use.
 type deliveries struct {
 	out chan *message.Message
 	// values is the context of Subscribe without its end, so that handlers can drain.
-	values       context.Context
-	maxNackDelay time.Duration
+	values    context.Context
+	nackDelay pause.Backoff
 	// setPaused starts or stops fetching a partition. It is called with mu held.
 	setPaused func(partition int32, paused bool)
 
@@ -135,10 +135,8 @@ func (d *deliveries) retryLater(t *task) {
 	if t.partition.stopped {
 		return
 	}
-	if t.delays == nil {
-		t.delays = newBackoff(firstNackDelay, d.maxNackDelay)
-	}
-	time.AfterFunc(t.delays.NextBackOff(), func() {
+	t.nacks++
+	time.AfterFunc(d.nackDelay.After(t.nacks), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.schedule.wake(t)

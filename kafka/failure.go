@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -58,6 +59,9 @@ var _ kgo.HookBrokerConnect = (*connectionWatch)(nil)
 func (w *connectionWatch) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("the broker hung up, as it does when the TLS or SASL settings are wrong: %w", err)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -13,14 +13,13 @@ import (
 
 func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
 	return append(slices.Clip(opts),
-		// Writes are idempotent unless that is turned off.
+		// Idempotent writes and snappy compression are franz-go's defaults.
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ManualFlushing(),
 		kgo.ProducerLinger(0),
 		kgo.MaxBufferedRecords(math.MaxInt32),
-		kgo.ProducerBatchMaxBytes(int32(max(maxRecordBytes, maxBatchBytes)+batchFraming)), //nolint:gosec // At most recordBytesCeiling.
-		kgo.ProducerBatchCompression(kgo.SnappyCompression()),
+		kgo.ProducerBatchMaxBytes(int32(max(maxRecordBytes, maxBatchBytes)+batchFraming)),
 		// The call does the patient retrying: it learns the cause this way, and the
 		// healthy partitions move on to their next batch.
 		kgo.RecordRetries(2),

@@ -14,6 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/kafka/internal/wire"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -30,6 +31,8 @@ const (
 	publishPatience = 3 * time.Second
 	batchPatience   = 300 * time.Millisecond
 )
+
+var retryDelay = pause.Backoff{Min: 10 * time.Millisecond, Max: 200 * time.Millisecond}
 
 // PublisherConfig configures a [Publisher]. Only Brokers is required.
 type PublisherConfig struct {
@@ -165,8 +168,7 @@ func (p *Publisher) publish(ctx context.Context, records []outbox.Record, patien
 	defer context.AfterFunc(p.alive, cancel)()
 
 	c := newCall(records, p.maxRecordBytes)
-	delays := newBackoff(10*time.Millisecond, 200*time.Millisecond)
-	for bounded.Err() == nil {
+	for failures := 1; bounded.Err() == nil; failures++ {
 		if !p.lanes.send(p.topics.route(bounded, c, patience)) {
 			break
 		}
@@ -174,10 +176,7 @@ func (p *Publisher) publish(ctx context.Context, records []outbox.Record, patien
 			return errs
 		}
 		p.topics.forget(c.troubledTopics())
-		select {
-		case <-time.After(delays.NextBackOff()):
-		case <-bounded.Done():
-		}
+		pause.For(bounded, retryDelay.After(failures))
 	}
 
 	switch {

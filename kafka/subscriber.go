@@ -85,7 +85,7 @@ func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, cfg.Logger)
 	if err != nil {
 		return nil, err

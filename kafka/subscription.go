@@ -11,9 +11,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace/internal/pause"
 )
 
 const (
+	firstNackDelay = 50 * time.Millisecond
 	commitInterval = time.Second
 	markInterval   = 100 * time.Millisecond
 	// leaveTimeout bounds the last commit of a partition, and leaving the group.
@@ -21,6 +24,9 @@ const (
 )
 
 func consumerOptions(opts []kgo.Opt, cfg SubscriberConfig) []kgo.Opt {
+	// Two unanswered heartbeats in a row must take about one session, or a consumer
+	// that is cut off would go on long after its partitions had moved.
+	answerTimeout := min(max(cfg.SessionTimeout/2, time.Second), 10*time.Second)
 	return append(opts,
 		kgo.ConsumerGroup(cfg.Group),
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
@@ -37,6 +43,8 @@ func consumerOptions(opts []kgo.Opt, cfg SubscriberConfig) []kgo.Opt {
 		kgo.SessionTimeout(cfg.SessionTimeout),
 		// A member learns of a rebalance from a heartbeat, and the group waits for it.
 		kgo.HeartbeatInterval(min(500*time.Millisecond, cfg.SessionTimeout/3)),
+		kgo.RequestTimeoutOverhead(answerTimeout),
+		kgo.DialTimeout(answerTimeout),
 		kgo.RebalanceTimeout(cfg.DrainTimeout+time.Minute),
 		kgo.FetchMaxBytes(8<<20),
 		// A resumed partition waits for the fetch in progress to return.
@@ -53,7 +61,6 @@ type subscription struct {
 	deliveries *deliveries
 
 	client *kgo.Client
-	// hangUp fails whatever the client is waiting for.
 	hangUp context.CancelFunc
 	// moving is held while partitions are released, and while offsets are marked, so
 	// that a mark cannot reach a later assignment of its partition.
@@ -61,16 +68,17 @@ type subscription struct {
 }
 
 func newSubscription(ctx context.Context, cfg SubscriberConfig, opts []kgo.Opt, topic string) (*subscription, error) {
-	s := &subscription{topic: topic, drain: cfg.DrainTimeout, logger: cfg.Logger.With("topic", topic)}
+	s := &subscription{topic: topic, drain: cfg.DrainTimeout, logger: cfg.Logger.With("group", cfg.Group, "topic", topic)}
 	s.deliveries = &deliveries{
-		out:          make(chan *message.Message),
-		values:       context.WithoutCancel(ctx),
-		maxNackDelay: cfg.MaxNackDelay,
-		setPaused:    s.setPaused,
-		schedule:     schedule{concurrency: cfg.Concurrency, budget: cfg.BufferBytes},
-		owned:        map[int32]*ownership{},
+		out:       make(chan *message.Message),
+		values:    context.WithoutCancel(ctx),
+		nackDelay: pause.Backoff{Min: min(firstNackDelay, cfg.MaxNackDelay), Max: cfg.MaxNackDelay},
+		setPaused: s.setPaused,
+		schedule:  schedule{concurrency: cfg.Concurrency, budget: cfg.BufferBytes},
+		owned:     map[int32]*ownership{},
 	}
-	connected, hangUp := context.WithCancel(context.Background())
+	// The end of this context fails whatever a shutdown is still waiting for.
+	connected, hangUp := pause.Grace(ctx, s.drain+leaveTimeout)
 	// The callbacks may run before NewClient returns.
 	s.moving.Lock()
 	defer s.moving.Unlock()
@@ -91,6 +99,7 @@ func newSubscription(ctx context.Context, cfg SubscriberConfig, opts []kgo.Opt, 
 
 func (s *subscription) run(ctx context.Context) {
 	defer close(s.deliveries.out)
+	defer s.hangUp()
 	var background sync.WaitGroup
 	background.Go(func() { s.warnIfMissing(ctx) })
 	background.Go(func() { s.markProgress(ctx) })
@@ -100,14 +109,6 @@ func (s *subscription) run(ctx context.Context) {
 		<-ctx.Done()
 		s.deliveries.shutDown(s.drain)
 	})
-	defer s.hangUp()
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(s.drain + leaveTimeout):
-			s.hangUp()
-		case <-s.client.Context().Done():
-		}
-	})()
 
 	for ctx.Err() == nil {
 		s.poll(ctx)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/kafka/internal/wire"
@@ -22,8 +21,8 @@ type task struct {
 	wire.Received
 	epoch int32
 	// cost is the memory that the task holds.
-	cost   int
-	delays *backoff.ExponentialBackOff
+	cost  int
+	nacks int
 
 	partition *partition
 	turn      uint64

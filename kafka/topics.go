@@ -58,7 +58,7 @@ func newTopics(opts []kgo.Opt, partitioner kgo.TopicPartitioner) (*topics, error
 	}
 	ts := &topics{client: client, partitioner: partitioner, known: map[string]topic{}}
 	// Otherwise every short-lived process would start with partition 0.
-	ts.turn.Store(uint64(rand.Uint32())) //nolint:gosec // It only spreads load.
+	ts.turn.Store(uint64(rand.Uint32()))
 	return ts, nil
 }
 
@@ -99,7 +99,7 @@ func (ts *topics) route(ctx context.Context, c *call, patience time.Duration) *a
 
 func (ts *topics) partition(r *kgo.Record, t *topic) int32 {
 	if r.Key != nil {
-		return int32(ts.partitioner.Partition(r, t.partitions)) //nolint:gosec // Kafka counts partitions in an int32.
+		return int32(ts.partitioner.Partition(r, t.partitions))
 	}
 	return t.led[ts.turn.Add(1)%uint64(len(t.led))]
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	stock "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/eapache/go-resiliency/breaker"
 
 	"github.com/millrace-go/millrace/kafka/internal/check"
 	"github.com/millrace-go/millrace/kafka/internal/wire"
@@ -69,6 +70,8 @@ type publisher struct {
 	// batch, and for Close, which the stock publisher does not guard.
 	mu    sync.RWMutex
 	inner *stock.Publisher
+	// topicErrs holds the error of each topic whose last send was refused.
+	topicErrs sync.Map
 }
 
 func (p *publisher) Publish(topic string, messages ...*message.Message) error {
@@ -89,6 +92,7 @@ func (p *publisher) publish(topic string, msg *message.Message) error {
 		// Concurrent sends share batches, so the fault may be another message's.
 		err = p.send(&p.mu, topic, msg)
 	}
+	err = p.seeThroughBreaker(topic, err)
 	// Once running, sarama's only complaint about configuration is MaxMessageBytes.
 	_, tooLarge := errors.AsType[sarama.ConfigurationError](err)
 	if tooLarge || aboutBatch(err) || aboutTopic(err) {
@@ -101,6 +105,22 @@ func (p *publisher) send(lock sync.Locker, topic string, msg *message.Message) e
 	lock.Lock()
 	defer lock.Unlock()
 	return p.inner.Publish(topic, msg)
+}
+
+// seeThroughBreaker gives the cause of an error that says only that sarama has
+// stopped trying a topic, as it does for ten seconds after three failures.
+func (p *publisher) seeThroughBreaker(topic string, err error) error {
+	switch {
+	case errors.Is(err, breaker.ErrBreakerOpen):
+		if cause, ok := p.topicErrs.Load(topic); ok {
+			return fmt.Errorf("%w, after: %w", err, cause.(error))
+		}
+	case aboutTopic(err):
+		p.topicErrs.Store(topic, err)
+	default:
+		p.topicErrs.Delete(topic)
+	}
+	return err
 }
 
 func (p *publisher) Close() error {

@@ -1,0 +1,137 @@
+package kafka_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/kafka"
+)
+
+func TestCommitStopsAtTheFirstUnfinishedRecord(t *testing.T) {
+	t.Parallel()
+	b, topic := sharedBroker(t), testenv.Topic(t, 1)
+	cfg := kafka.SubscriberConfig{Group: testenv.Name(t)}
+	b.produce(topic, named(0, "a1", "b1", "c1", "d1")...)
+	sub, messages := b.subscribe(topic, cfg)
+	out := take(t, messages, "a1", "b1", "c1", "d1")
+	for _, name := range []string{"d1", "c1", "a1"} {
+		out[name].Ack()
+	}
+	require.Eventually(t, func() bool { return b.committed(cfg.Group, topic, 0) > 0 }, patience, 200*time.Millisecond)
+	require.EqualValues(t, 1, b.committed(cfg.Group, topic, 0))
+	require.NoError(t, sub.Close())
+	require.Error(t, out["b1"].Context().Err())
+	require.EqualValues(t, 1, b.committed(cfg.Group, topic, 0))
+
+	sub, messages = b.subscribe(topic, cfg)
+	for _, msg := range take(t, messages, "b1", "c1", "d1") {
+		msg.Ack()
+	}
+	require.NoError(t, sub.Close())
+	require.EqualValues(t, 4, b.committed(cfg.Group, topic, 0))
+}
+
+// twoBusyPartitions starts a consumer that has a1 and b1 out, from a partition
+// each, with a2 and b2 waiting behind them.
+func twoBusyPartitions(b broker, topic string, cfg kafka.SubscriberConfig) (<-chan *message.Message, map[string]*message.Message) {
+	b.produce(topic, append(named(0, "a1", "a2"), named(1, "b1", "b2")...)...)
+	_, messages := b.subscribe(topic, cfg)
+	return messages, take(b.t, messages, "a1", "b1")
+}
+
+func TestMovingPartitionIsDrainedAndCommittedFirst(t *testing.T) {
+	t.Parallel()
+	b, topic := sharedBroker(t), testenv.Topic(t, 2)
+	cfg := kafka.SubscriberConfig{Group: testenv.Name(t), DrainTimeout: patience}
+	first, out := twoBusyPartitions(b, topic, cfg)
+
+	_, second := b.subscribe(topic, cfg)
+	// Once the group is stable, the first consumer has been told what to give up.
+	b.awaitMembers(cfg.Group, 2)
+	select {
+	case msg := <-second:
+		require.FailNow(t, "the partition moved while its handler ran", "%s", msg.Payload)
+	case <-time.After(time.Second):
+	}
+	for _, msg := range out {
+		require.NoError(t, msg.Context().Err())
+		msg.Ack()
+	}
+	kept, moved := await(t, first), await(t, second)
+	kept.Ack()
+	moved.Ack()
+	require.ElementsMatch(t, []string{"a2", "b2"}, []string{string(kept.Payload), string(moved.Payload)})
+}
+
+func TestHandlerThatOutlastsTheDrainIsCanceledBeforeItsPartitionMoves(t *testing.T) {
+	t.Parallel()
+	b, topic := sharedBroker(t), testenv.Topic(t, 2)
+	cfg := kafka.SubscriberConfig{Group: testenv.Name(t)}
+	first, out := twoBusyPartitions(b, topic, cfg)
+
+	_, second := b.subscribe(topic, cfg)
+	moved := string(await(t, second).Payload)
+	require.Contains(t, out, moved)
+	require.Error(t, out[moved].Context().Err())
+
+	// A late Ack must not set the old consumer going on that partition.
+	out[moved].Ack()
+	delete(out, moved)
+	for name, kept := range out {
+		require.NoError(t, kept.Context().Err())
+		kept.Ack()
+		take(t, first, name[:1]+"2")
+	}
+}
+
+func TestExpelledConsumerCancelsAtOnceAndStartsAgain(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 2)
+	cfg := kafka.SubscriberConfig{DrainTimeout: time.Hour, BufferBytes: 1}
+	messages, out := twoBusyPartitions(b, "orders", cfg)
+
+	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
+	for _, msg := range out {
+		await(t, msg.Context().Done())
+	}
+	for _, msg := range take(t, messages, "a1", "b1") {
+		msg.Ack()
+	}
+	for _, msg := range take(t, messages, "a2", "b2") {
+		msg.Ack()
+	}
+}
+
+func TestConsumerCutOffFromTheBrokersGivesUpItsPartitions(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 2, kfake.GroupMinSessionTimeout(time.Millisecond))
+	_, out := twoBusyPartitions(b, "orders", kafka.SubscriberConfig{DrainTimeout: time.Hour, SessionTimeout: time.Second})
+	swallow(cluster, kmsg.Heartbeat)
+	start := time.Now()
+	for _, msg := range out {
+		await(t, msg.Context().Done())
+	}
+	require.Less(t, time.Since(start), 5*time.Second)
+}
+
+func TestSubscriberCloseIsBoundedWhileTheBrokerHangs(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 1)
+	b.produce("orders", named(0, "a1", "b1")...)
+	swallow(cluster, kmsg.OffsetCommit)
+	swallow(cluster, kmsg.LeaveGroup)
+	sub, messages := b.subscribe("orders", kafka.SubscriberConfig{})
+	take(t, messages, "a1", "b1")["a1"].Ack()
+
+	start := time.Now()
+	require.NoError(t, await(t, inBackground(sub.Close)))
+	require.Less(t, time.Since(start), 9*time.Second)
+	require.Nil(t, await(t, messages))
+}
