@@ -16,7 +16,7 @@ func (t *term) releaseDue(ctx context.Context) (more bool, err error) {
 				ORDER BY deliver_at, n LIMIT $1 FOR UPDATE SKIP LOCKED))
 			RETURNING *
 		) `+intoLog+`SELECT `+nextSeq+`, id, topic, key, headers, payload FROM due ORDER BY deliver_at, n`, releaseRows).Count(&moved)
-	if err := b.Commit(ctx, t.pool); err != nil || moved == 0 {
+	if err := b.Commit(ctx, t.db); err != nil || moved == 0 {
 		return false, err
 	}
 	written(t.schema).Raise()

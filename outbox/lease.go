@@ -8,9 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -20,14 +17,14 @@ var errDeposed = errors.New("the lease has lapsed or passed to another relay")
 // lease is the right to relay. It is a row and not a session's lock, so it works
 // through PgBouncer, and each statement of the leader proves that it has it.
 type lease struct {
-	pool     *pgxpool.Pool
+	db       pg.DB
 	schema   pg.Schema
 	duration time.Duration
 	token    string
 }
 
-func newLease(pool *pgxpool.Pool, schema pg.Schema, duration time.Duration) *lease {
-	return &lease{pool: pool, schema: schema, duration: duration, token: rand.Text()}
+func newLease(db pg.DB, schema pg.Schema, duration time.Duration) *lease {
+	return &lease{db: db, schema: schema, duration: duration, token: rand.Text()}
 }
 
 // acquire takes the lease if it is free, and then returns the saved position.
@@ -47,7 +44,7 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 	b.Queue(`SELECT high, lower(gap), upper(gap)
 		FROM (SELECT * FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1) saved LEFT JOIN unnest(gaps) gap ON true
 		WHERE EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1) ORDER BY 2`, token,
-	).Each(func(row pgx.Rows) error {
+	).Each(func(row pg.Row) error {
 		var from, to *int64
 		err := row.Scan(&saved.high, &from, &to)
 		if from != nil && to != nil {
@@ -55,7 +52,7 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 		}
 		return err
 	})
-	if err := b.Commit(ctx, l.pool); err != nil || taken == 0 {
+	if err := b.Commit(ctx, l.db); err != nil || taken == 0 {
 		return position{}, false, err
 	}
 	l.token = token
@@ -73,7 +70,7 @@ func (l *lease) keep(ctx context.Context, acquiredAt time.Time, depose func(erro
 		b := l.schema.Begin()
 		b.Queue(`UPDATE {schema}.outbox_lease SET expires_at = clock_timestamp() + $2::interval WHERE token = $1`, l.token, l.duration)
 		l.check(b)
-		if err := b.Commit(ctx, l.pool); err != nil {
+		if err := b.Commit(ctx, l.db); err != nil {
 			depose(fmt.Errorf("renew the lease: %w", err))
 			return
 		}
@@ -85,7 +82,7 @@ func (l *lease) keep(ctx context.Context, acquiredAt time.Time, depose func(erro
 func (l *lease) release(ctx context.Context) error {
 	b := l.schema.Begin()
 	b.Queue(`DELETE FROM {schema}.outbox_lease WHERE token = $1`, l.token)
-	return b.Commit(ctx, l.pool)
+	return b.Commit(ctx, l.db)
 }
 
 // check makes a batch that reads fail unless this relay has the lease.
@@ -109,7 +106,7 @@ func (l *lease) save(ctx context.Context, p position) error {
 	b.Queue(`UPDATE {schema}.outbox_cursor
 		SET high = $1, gaps = (SELECT coalesce(range_agg(int8range(lo, hi)), '{}') FROM unnest($2::bigint[], $3::bigint[]) gap(lo, hi))
 		WHERE high = (SELECT max(high) FROM {schema}.outbox_cursor)`, p.high, from, to)
-	if err := b.Commit(ctx, l.pool); err != nil {
+	if err := b.Commit(ctx, l.db); err != nil {
 		return fmt.Errorf("save the cursor: %w", err)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/pg"
 )
 
 // A statement reads at most pageRows events, and stops at the one that takes it
@@ -66,11 +67,11 @@ type decoder struct {
 }
 
 // scan adds a row of withinBytes.
-func (d *decoder) scan(row pgx.Rows) error {
+func (d *decoder) scan(row pg.Row) error {
 	if err := row.Scan(&d.seq, &d.createdAt, nil, nil, nil, &d.packed, &d.payload); err != nil {
 		return err
 	}
-	text := row.RawValues() // text is the same in either wire format
+	text := row.(pgx.Rows).RawValues() //nolint:forcetypeassert // the relay runs on pgx; text is the same in either wire format
 	d.decode(d.seq, d.createdAt.Time, text[2], text[3], text[4], d.packed, d.payload)
 	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -16,7 +14,7 @@ var parkedBackoff = pause.Backoff{Min: time.Second, Max: time.Minute}
 func (s *sender) loadParkedTopics(ctx context.Context) error {
 	b := s.schema.Begin()
 	s.queueParkedTopics(b)
-	if err := b.Commit(ctx, s.pool); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return fmt.Errorf("find parked events: %w", err)
 	}
 	return nil
@@ -30,9 +28,11 @@ func (s *sender) queueParkedTopics(b *pg.Batch) {
 			UNION ALL
 			SELECT (SELECT min(topic) FROM {schema}.outbox_parked WHERE topic > hop.topic) FROM hop WHERE topic IS NOT NULL
 		) SELECT topic FROM hop WHERE topic IS NOT NULL`,
-	).Each(func(row pgx.Rows) error {
-		s.parkedTopics[string(row.RawValues()[0])] = true
-		return nil
+	).Each(func(row pg.Row) error {
+		var topic string
+		err := row.Scan(&topic)
+		s.parkedTopics[topic] = true
+		return err
 	})
 }
 
@@ -58,12 +58,14 @@ func (s *sender) parkBehindParked(ctx context.Context, events page) (page, error
 	b := s.schema.Begin()
 	b.Queue(`SELECT lane.* FROM unnest($1::text[], $2::text[]) lane(topic, key),
 		LATERAL (SELECT FROM {schema}.outbox_parked p WHERE p.topic = lane.topic AND p.key = lane.key LIMIT 1) parked`, topics, keys,
-	).Each(func(row pgx.Rows) error {
-		held[lane{string(row.RawValues()[0]), string(row.RawValues()[1])}] = true
-		return nil
+	).Each(func(row pg.Row) error {
+		var l lane
+		err := row.Scan(&l.topic, &l.key)
+		held[l] = true
+		return err
 	})
 	s.queueParkedTopics(b)
-	if err := b.Commit(ctx, s.pool); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return page{}, fmt.Errorf("find parked keys: %w", err)
 	}
 	if len(held) == 0 {
@@ -97,7 +99,7 @@ func (s *sender) park(ctx context.Context, events page, failures []failure) erro
 	b.Queue(`INSERT INTO {schema}.outbox_parked (seq, created_at, id, topic, key, headers, payload)
 		SELECT * FROM {schema}.outbox WHERE seq = ANY($1::bigint[]) ON CONFLICT DO NOTHING`, seqs)
 	s.schedule(b, events, failures)
-	if err := b.Commit(ctx, s.pool); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return fmt.Errorf("park events: %w", err)
 	}
 	s.parked.Raise()
@@ -117,7 +119,7 @@ func (t *term) schedule(b *pg.Batch, events page, failures []failure) {
 			r := &events.records[f.held[0]]
 			t.log.Warn("event is parked and holds back its key", "event_id", r.ID, "topic", r.Topic, "error", f.err, "keys", len(failures))
 		}
-		seqs, reasons = append(seqs, f.seq), append(reasons, pg.ErrorText(f.err))
+		seqs, reasons = append(seqs, f.seq), append(reasons, pg.Text(f.err.Error()))
 	}
 	waits := make([]time.Duration, 8) // by attempt; the last is at the ceiling
 	for i := range waits {
@@ -149,7 +151,7 @@ func (t *term) retryParked(ctx context.Context) (more bool, err error) {
 	b := t.schema.Snapshot()
 	t.lease.check(b)
 	b.Queue(readParked, pageBytes, pageRows).Each(d.scan)
-	if err := b.Commit(ctx, t.pool); err != nil || len(d.seqs) == 0 {
+	if err := b.Commit(ctx, t.db); err != nil || len(d.seqs) == 0 {
 		return false, err
 	}
 	outcome := sortOut(d.page, t.publisher.PublishBatch(ctx, d.records))
@@ -159,7 +161,7 @@ func (t *term) retryParked(ctx context.Context) (more bool, err error) {
 	b = t.lease.begin()
 	b.Queue(`DELETE FROM {schema}.outbox_parked WHERE seq = ANY($1::bigint[])`, outcome.sent)
 	t.schedule(b, d.page, outcome.failures)
-	return true, b.Commit(ctx, t.pool)
+	return true, b.Commit(ctx, t.db)
 }
 
 // An event that has failed is tried alone. Once it is through, the next has no

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
 )
 
 const (
@@ -93,7 +92,7 @@ func (p *poller) read(ctx context.Context) (events page, more bool, err error) {
 	}
 	if len(search) > 0 {
 		from, to := bounds(search)
-		b.Queue(readGaps, pageBytes, p.limit, from, to).Each(func(row pgx.Rows) error {
+		b.Queue(readGaps, pageBytes, p.limit, from, to).Each(func(row pg.Row) error {
 			err := d.scan(row)
 			gapRows++
 			gapsFilledUp = filledUp(gapRows, d.stored)
@@ -101,14 +100,14 @@ func (p *poller) read(ctx context.Context) (events page, more bool, err error) {
 		})
 	}
 	if !p.inGaps {
-		b.Queue(readTail, pageBytes, p.limit, p.cursor.high).Each(func(row pgx.Rows) error {
+		b.Queue(readTail, pageBytes, p.limit, p.cursor.high).Each(func(row pg.Row) error {
 			if gapsFilledUp {
 				return nil // it would overtake what is left in the gaps
 			}
 			return d.scan(row)
 		})
 	}
-	if err := b.Commit(ctx, p.pool); err != nil {
+	if err := b.Commit(ctx, p.db); err != nil {
 		return page{}, false, fmt.Errorf("read events: %w", err)
 	}
 	if ended {
@@ -145,14 +144,14 @@ func (p *poller) survey(ctx context.Context) error {
 		GROUP BY virtualtransaction
 		HAVING bool_or(relation = '{schema}.outbox_seq'::regclass AND mode = 'RowExclusiveLock'
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`,
-	).Each(func(row pgx.Rows) error {
+	).Each(func(row pg.Row) error {
 		var name string
 		var w writer
 		err := row.Scan(&name, &w.recovered, &w.xid)
 		running[name] = w
 		return err
 	})
-	if err := b.Commit(ctx, p.pool); err != nil {
+	if err := b.Commit(ctx, p.db); err != nil {
 		return fmt.Errorf("find running writers: %w", err)
 	}
 	p.cursor.survey(running)

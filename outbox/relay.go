@@ -37,7 +37,7 @@ type RelayConfig struct {
 // order. Run as many as you like on one schema: one leads and the rest stand by.
 type Relay struct {
 	cfg       RelayConfig
-	pool      *pgxpool.Pool
+	db        pg.DB
 	schema    pg.Schema
 	publisher BatchPublisher
 	// guess: the publisher may not tell a refusal from an outage.
@@ -66,7 +66,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	case cfg.Lease < minLease:
 		return nil, fmt.Errorf("outbox: Lease is %v, and must be at least %v", cfg.Lease, minLease)
 	}
-	r := &Relay{cfg: cfg, pool: pool, schema: schema, log: cmp.Or(cfg.Logger, slog.Default()).With("schema", string(schema))}
+	r := &Relay{cfg: cfg, db: pg.Pgx(pool), schema: schema, log: cmp.Or(cfg.Logger, slog.Default()).With("schema", string(schema))}
 	var batches bool
 	if r.publisher, batches = publisher.(BatchPublisher); !batches {
 		r.publisher, r.guess = oneByOne{publisher}, true
@@ -80,7 +80,7 @@ var databaseBackoff = pause.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Se
 // database and of the broker. It returns an error only if it cannot start for a
 // reason that waiting will not mend, such as a missing migration or privilege.
 func (r *Relay) Run(ctx context.Context) error {
-	lease := newLease(r.pool, r.schema, r.cfg.Lease)
+	lease := newLease(r.db, r.schema, r.cfg.Lease)
 	started, failures := false, 0
 	for ctx.Err() == nil {
 		asked := time.Now()

@@ -29,7 +29,7 @@ func (t *term) pruner() func(context.Context) (bool, error) {
 				RETURNING seq
 			) SELECT coalesce(max(seq), $1), count(*) > 0 AND NOT EXISTS (SELECT FROM oldest WHERE young) FROM deleted`,
 			after, t.cfg.Retention, pageRows, 16*pageBytes).Scan(&last, &more)
-		if err := b.Commit(ctx, t.pool); err != nil {
+		if err := b.Commit(ctx, t.db); err != nil {
 			return false, err
 		}
 		after = last

@@ -12,7 +12,7 @@ import (
 var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 
 // DriverArgs returns the arguments of one of Millrace's statements in the forms
-// that every database/sql driver takes: arrays as text, and nil bytes as NULL.
+// that every database/sql driver takes: arrays and durations as text, and nil bytes as NULL.
 func DriverArgs(args []any) ([]any, error) {
 	types, _ := typeMaps.Get().(*pgtype.Map)
 	defer typeMaps.Put(types)
@@ -23,7 +23,9 @@ func DriverArgs(args []any) ([]any, error) {
 			if arg != nil {
 				plain[i] = arg
 			}
-		case []string, [][]byte, []int64, []*time.Time:
+		case time.Duration:
+			plain[i] = fmt.Sprint(arg.Microseconds(), " microseconds")
+		case []string, [][]byte, []int64, []bool, []*time.Time:
 			array, _ := types.TypeForValue(arg)
 			text, err := types.Encode(array.OID, pgtype.TextFormatCode, arg, nil)
 			if err != nil {

@@ -5,78 +5,55 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// Batch is a transaction of Millrace's own that takes one round trip. A process
-// that is paused or cut off therefore never leaves it open, holding locks.
+// Batch is a transaction of Millrace's own. On pgx it takes one round trip, so a
+// process that is paused or cut off does not leave it open, holding locks.
 type Batch struct {
-	schema Schema
-	batch  pgx.Batch
+	schema     Schema
+	opts       pgx.TxOptions
+	statements []*Statement
 }
 
 // Millrace's tables swing between empty and huge faster than statistics follow,
 // and a plan cached while one is empty would scan it whole when it is not. Every
 // statement is written for an index, so the planner is held to that.
-const pinPlans = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+var pinPlans = &Statement{SQL: `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)`
+	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)`}
 
 // Begin starts a batch in which each statement has a snapshot of its own,
 // whatever the database's default isolation.
-func (s Schema) Begin() *Batch { return s.begin("BEGIN ISOLATION LEVEL READ COMMITTED") }
+func (s Schema) Begin() *Batch {
+	return &Batch{s, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, []*Statement{pinPlans}}
+}
 
 // Snapshot starts a read-only batch whose statements share one snapshot.
-func (s Schema) Snapshot() *Batch { return s.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") }
-
-func (s Schema) begin(statement string) *Batch {
-	b := &Batch{schema: s}
-	b.batch.Queue(statement)
-	b.batch.Queue(pinPlans)
-	return b
+func (s Schema) Snapshot() *Batch {
+	return &Batch{s, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, []*Statement{pinPlans}}
 }
 
 // Queue adds a statement, in which {schema} stands for the schema.
-func (b *Batch) Queue(statement string, args ...any) Queued {
-	return Queued{b.batch.Queue(b.schema.SQL(statement), args...)}
+func (b *Batch) Queue(sql string, args ...any) *Statement {
+	s := b.schema.Statement(sql, args...)
+	b.statements = append(b.statements, s)
+	return s
 }
+
+// Statements returns the batch, to end a transaction that is already open.
+func (b *Batch) Statements() []*Statement { return b.statements }
 
 // Stalled is when a connection that does not answer is given up as dead.
 const Stalled = 30 * time.Second
 
 // Commit sends the batch and reads its results.
-func (b *Batch) Commit(ctx context.Context, pool *pgxpool.Pool) error {
+func (b *Batch) Commit(ctx context.Context, db DB) error {
 	ctx, cancel := context.WithTimeout(ctx, Stalled)
 	defer cancel()
-	b.batch.Queue("COMMIT")
-	return Explain(pool.SendBatch(ctx, &b.batch).Close())
-}
-
-// Queued is a statement whose result is read at [Batch.Commit].
-type Queued struct{ *pgx.QueuedQuery }
-
-// Scan reads the statement's one row into dest.
-func (q Queued) Scan(dest ...any) {
-	q.QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
-}
-
-// Each calls read for each of the statement's rows.
-func (q Queued) Each(read func(row pgx.Rows) error) {
-	q.Query(func(rows pgx.Rows) error {
-		for rows.Next() {
-			if err := read(rows); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// Count stores the number of rows that the statement changed.
-func (q Queued) Count(n *int64) {
-	q.Exec(func(tag pgconn.CommandTag) error {
-		*n = tag.RowsAffected()
-		return nil
-	})
+	tx, err := db.Begin(ctx, b.opts)
+	if err != nil {
+		return err
+	}
+	defer tx.Close()
+	return Explain(tx.Commit(ctx, b.statements...))
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/jackc/puddle/v2"
 )
 
 // State returns the SQLSTATE in err, or "". Both pgx and lib/pq supply it.
@@ -35,11 +37,23 @@ func Unavailable(err error) bool {
 	return strings.HasPrefix(state, "08") || strings.HasPrefix(state, "57P") || strings.HasPrefix(state, "58")
 }
 
+// TimedOut reports that the server gave up on a statement or on a lock.
+func TimedOut(err error) bool {
+	state := State(err)
+	return state == "57014" || state == "55P03"
+}
+
 // Misconfigured reports an error that waiting will not mend: a missing
 // migration, database or privilege, or a refused login.
 func Misconfigured(err error) bool {
 	state := State(err)
 	return unmigrated(state) || state == "42501" || state == "3D000" || strings.HasPrefix(state, "28")
+}
+
+// Closed reports that the program has closed the pool. database/sql does not
+// export its error for that.
+func Closed(err error) bool {
+	return errors.Is(err, puddle.ErrClosedPool) || err != nil && strings.Contains(err.Error(), "sql: database is closed")
 }
 
 func unmigrated(state string) bool { return state == "42P01" || state == "3F000" || state == "42883" }

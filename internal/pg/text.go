@@ -1,6 +1,8 @@
 package pg
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 )
@@ -8,15 +10,25 @@ import (
 // IsText reports whether a text column can hold s unchanged.
 func IsText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
 
-// maxErrorBytes leaves room for a stack trace.
-const maxErrorBytes = 8 << 10
+// maxTextBytes leaves room for an error with a stack trace.
+const maxTextBytes = 8 << 10
 
-// ErrorText returns err's message in a form that a text column always takes, so
-// that recording a failure cannot itself fail.
-func ErrorText(err error) string {
-	text := err.Error()
-	if len(text) > maxErrorBytes {
-		text = text[:maxErrorBytes] + "..."
+// Text returns s, for people to read, in a form that a text column always takes.
+// Recording a failure must not itself fail.
+func Text(s string) string {
+	if len(s) > maxTextBytes {
+		s = s[:maxTextBytes] + "..."
 	}
-	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+	return strings.ToValidUTF8(strings.ReplaceAll(s, "\x00", "\uFFFD"), "\uFFFD")
+}
+
+const maxNameBytes = 255
+
+// Name returns s in a form that an index always takes and that keeps it apart
+// from others: as it is if it is short text, and otherwise its hash.
+func Name(s string) string {
+	if len(s) <= maxNameBytes && IsText(s) {
+		return s
+	}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(s)))
 }

@@ -1,0 +1,178 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/queue"
+)
+
+// DeadLetter is a message that is out of attempts. It holds back its key.
+type DeadLetter struct {
+	// ID is the inbox's own number for it.
+	ID                       int64
+	Consumer, Handler, Topic string
+	// Key and EventID are shown as a hash if they are not text, or are very long.
+	Key, EventID       string
+	Attempts           int
+	Error              string
+	StoredAt, FailedAt time.Time
+	// Waiting counts the messages behind it, up to 1,000.
+	Waiting int
+	// Message is set by [DeadLetters.Get].
+	Message *message.Message
+}
+
+// Filter picks the dead letters that match all of its fields that are set.
+type Filter struct {
+	ID int64
+	// Error matches any part of the error, in any letter case. The others must be equal.
+	Consumer, Handler, Topic, Key, EventID, Error string
+	// Before matches those that failed before this time.
+	Before time.Time
+	// All must be set to retry or discard with a filter that is otherwise empty.
+	All bool
+}
+
+// Page is a part of a list. The zero value is the first 100.
+type Page struct {
+	// After is the ID of the last dead letter of the page before.
+	After int64
+	// Limit is at most 1,000.
+	Limit int
+}
+
+const maxPage = 1000
+
+// ErrNotFound is wrapped by the error for an ID that is not a dead letter's.
+var ErrNotFound = errors.New("no such dead letter")
+
+// DeadLetters finds and repairs the dead letters of every consumer in a schema.
+type DeadLetters struct {
+	db     pg.DB
+	schema pg.Schema
+}
+
+// NewDeadLetters returns those of a schema, millrace.DefaultSchema if it is empty.
+func NewDeadLetters(pool *pgxpool.Pool, schema string) (*DeadLetters, error) {
+	if pool == nil {
+		return nil, errors.New("inbox: the pool is nil")
+	}
+	parsed, err := pg.ParseSchema(schema)
+	if err != nil {
+		return nil, fmt.Errorf("inbox: %w", err)
+	}
+	return &DeadLetters{pg.Pgx(pool), parsed}, nil
+}
+
+// List returns dead letters in the order in which they were stored, without
+// their messages.
+func (d *DeadLetters) List(ctx context.Context, filter Filter, page Page) ([]DeadLetter, error) {
+	if page.Limit < 0 || page.Limit > maxPage {
+		return nil, fmt.Errorf("inbox: a page has at most %d dead letters, not %d; ask for the rest with Page.After", maxPage, page.Limit)
+	}
+	return d.load(ctx, filter, page, false)
+}
+
+// Get returns one dead letter with its message.
+func (d *DeadLetters) Get(ctx context.Context, id int64) (DeadLetter, error) {
+	letters, err := d.load(ctx, Filter{ID: id}, Page{Limit: 1}, true)
+	if err != nil {
+		return DeadLetter{}, err
+	}
+	if len(letters) == 0 || letters[0].ID != id {
+		return DeadLetter{}, fmt.Errorf("inbox: %w: %d", ErrNotFound, id)
+	}
+	return letters[0], nil
+}
+
+func (d *DeadLetters) load(ctx context.Context, filter Filter, page Page, whole bool) ([]DeadLetter, error) {
+	columns := `seq, consumer, handler, topic, coalesce(key, ''), event_id, attempts, coalesce(error, ''), stored_at, failed_at,
+		(SELECT count(*) FROM (SELECT FROM {schema}.inbox w WHERE w.lane = m.lane AND w.seq > m.seq LIMIT 1000) waiting)`
+	if whole {
+		columns += `, uuid, headers, payload`
+	}
+	var letters []DeadLetter
+	b := d.schema.Snapshot()
+	queue.Filter(filter).Select(b, columns, page.After, cmp.Or(page.Limit, 100)).Each(func(row pg.Row) error {
+		var l DeadLetter
+		var uuid, packed, payload []byte
+		dest := []any{&l.ID, &l.Consumer, &l.Handler, &l.Topic, &l.Key, &l.EventID, &l.Attempts, &l.Error, &l.StoredAt, &l.FailedAt, &l.Waiting}
+		if whole {
+			dest = append(dest, &uuid, &packed, &payload)
+		}
+		err := row.Scan(dest...)
+		if whole {
+			l.Message = message.NewMessage(string(uuid), payload)
+			l.Message.Metadata = headers.Unpack(packed)
+		}
+		letters = append(letters, l)
+		return err
+	})
+	if err := b.Commit(ctx, d.db); err != nil {
+		return nil, fmt.Errorf("inbox: read dead letters: %w", err)
+	}
+	return letters, nil
+}
+
+// Retry gives the matching dead letters a new set of attempts, and returns how many
+// there were. Each runs before the messages behind it. One that was too old to be
+// told from a repeat is taken to be new.
+func (d *DeadLetters) Retry(ctx context.Context, filter Filter) (int, error) {
+	return d.repair(ctx, "retry", filter, queue.Retry)
+}
+
+// Discard deletes the matching dead letters for good, and returns how many there
+// were. The messages behind them go on, and a repeat of one is dropped.
+func (d *DeadLetters) Discard(ctx context.Context, filter Filter) (int, error) {
+	return d.repair(ctx, "discard", filter, queue.Discard)
+}
+
+func (d *DeadLetters) repair(ctx context.Context, verb string, filter Filter, repair queue.Repair) (total int, err error) {
+	if filter == (Filter{}) {
+		return 0, fmt.Errorf("inbox: the filter is empty; set All to %s every dead letter", verb)
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("inbox: %s dead letters: %w", verb, err)
+		}
+	}()
+	// A message that dies because this call has let it run is not one that the caller meant.
+	var started time.Time
+	b := d.schema.Snapshot()
+	b.Queue(`SELECT now()`).Scan(&started)
+	if err := b.Commit(ctx, d.db); err != nil {
+		return 0, err
+	}
+	if filter.Before.IsZero() || filter.Before.After(started) {
+		filter.Before = started
+	}
+	for after := int64(0); ; {
+		var lanes []queue.Lane
+		var seqs []int64
+		b := d.schema.Snapshot()
+		queue.Filter(filter).Select(b, "lane, seq", after, maxPage).Each(func(row pg.Row) error {
+			var lane []byte
+			if err := row.Scan(&lane, &after); err != nil {
+				return err
+			}
+			lanes, seqs = append(lanes, queue.Lane(lane)), append(seqs, after)
+			return nil
+		})
+		if err := b.Commit(ctx, d.db); err != nil || len(seqs) == 0 {
+			return total, err
+		}
+		changed, err := repair.Apply(ctx, d.db, d.schema, lanes, seqs)
+		if total += int(changed); err != nil {
+			return total, err
+		}
+	}
+}

@@ -1,0 +1,56 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/internal/claims"
+	"github.com/millrace-go/millrace/internal/queue"
+)
+
+// Subscriber is a Watermill subscriber for what a [Publisher] has stored. It
+// delivers many keys at once and one message of a key at a time. Ack deletes the
+// message, and Nack is a failed attempt. Delivery is at least once; wrap the
+// handler with package middleware for one effect, and to have its errors recorded.
+type Subscriber struct {
+	ledger        *claims.Ledger
+	policy        queue.Policy
+	subscriptions queue.Subscriptions
+}
+
+// NewSubscriber returns a subscriber for the consumer's inbox.
+func NewSubscriber(pool *pgxpool.Pool, cfg Config) (*Subscriber, error) {
+	ledger, err := cfg.ledger(pool)
+	if err != nil {
+		return nil, err
+	}
+	policy, err := queue.Policy(cfg.Policy).WithDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("inbox: %w", err)
+	}
+	return &Subscriber{ledger: ledger, policy: policy}, nil
+}
+
+// Subscribe delivers the topic's messages until ctx ends or the subscriber is
+// closed. All subscriptions of a consumer to a topic, in any process, share its
+// messages between them.
+func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	out, err := s.subscriptions.Start(ctx, func(ctx context.Context) (func(chan<- *message.Message), error) {
+		feed := queue.NewStoreFirstFeed(s.ledger, topic, s.policy)
+		return func(out chan<- *message.Message) { feed.Run(ctx, out) }, feed.Check(ctx)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("inbox: subscribe to %q: %w", topic, err)
+	}
+	return out, nil
+}
+
+// Close ends the subscriptions. A message that is not acked within two seconds is
+// delivered again later, and that does not count as an attempt.
+func (s *Subscriber) Close() error {
+	s.subscriptions.Close()
+	return nil
+}

@@ -1,0 +1,75 @@
+package pg
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// DB is a pool of either driver: see [Pgx] and [Std].
+type DB interface {
+	Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error)
+}
+
+// Tx is a transaction whose statements, where the driver allows it, share round
+// trips with each other and with BEGIN and COMMIT.
+type Tx interface {
+	Send(ctx context.Context, statements ...*Statement) error
+	// Commit sends last statements and commits.
+	Commit(ctx context.Context, statements ...*Statement) error
+	// Close rolls back unless Commit succeeded, and gives up the connection. It
+	// reports whether the connection was lost.
+	Close() (lost bool)
+	// Lend returns the pgx.Tx or *sql.Tx for a handler. It is called after Send.
+	Lend(ctx context.Context) any
+}
+
+// Row is the current row of a result.
+type Row interface{ Scan(dest ...any) error }
+
+// Statement is SQL, its arguments, and what to do with its result.
+type Statement struct {
+	SQL  string
+	Args []any
+
+	read    func(Row) error
+	changed *int64
+}
+
+// Statement returns a statement in which {schema} stands for s.
+func (s Schema) Statement(sql string, args ...any) *Statement {
+	return &Statement{SQL: s.SQL(sql), Args: args}
+}
+
+// Each has read called for each row.
+func (s *Statement) Each(read func(Row) error) *Statement {
+	s.read = read
+	return s
+}
+
+// Scan has the row, if there is one, read into dest.
+func (s *Statement) Scan(dest ...any) *Statement {
+	return s.Each(func(row Row) error { return row.Scan(dest...) })
+}
+
+// Count has the number of rows that were changed stored in n.
+func (s *Statement) Count(n *int64) *Statement {
+	s.changed = n
+	return s
+}
+
+// rows is what pgx.Rows and *sql.Rows share.
+type rows interface {
+	Row
+	Next() bool
+	Err() error
+}
+
+func (s *Statement) readAll(rows rows) error {
+	for rows.Next() {
+		if err := s.read(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

@@ -1,0 +1,40 @@
+package pg
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+const janitorRest = time.Minute
+
+// Janitor cleans a table on behalf of whatever writes it, so that users have
+// nothing to start or stop. It works in the background, and only when nudged.
+type Janitor struct {
+	log   *slog.Logger
+	name  string
+	clean func(context.Context) error
+	made  time.Time
+	due   atomic.Int64 // since made
+}
+
+// NewJanitor returns a janitor that is due at once. The work ends by itself when
+// it is done or its pool is closed.
+func NewJanitor(log *slog.Logger, name string, clean func(context.Context) error) *Janitor {
+	return &Janitor{log: log, name: name, clean: clean, made: time.Now()}
+}
+
+// Nudge starts the work, unless it is under way or ended less than a minute ago.
+func (j *Janitor) Nudge() {
+	if due := j.due.Load(); int64(time.Since(j.made)) < due || !j.due.CompareAndSwap(due, math.MaxInt64) {
+		return
+	}
+	go func() {
+		if err := j.clean(context.Background()); err != nil && !Closed(err) {
+			j.log.Warn("could not "+j.name, "error", err)
+		}
+		j.due.Store(int64(time.Since(j.made) + janitorRest))
+	}()
+}

@@ -1,0 +1,116 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Pgx returns a pgx pool as a DB.
+func Pgx(pool *pgxpool.Pool) DB { return pgxDB{pool} }
+
+type pgxDB struct{ pool *pgxpool.Pool }
+
+func (db pgxDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
+	conn, err := db.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	begin := "BEGIN"
+	if opts.IsoLevel != "" {
+		begin += " ISOLATION LEVEL " + string(opts.IsoLevel)
+	}
+	if opts.AccessMode != "" {
+		begin += " " + string(opts.AccessMode)
+	}
+	return &pgxTx{conn: conn, begin: begin}, nil
+}
+
+type pgxTx struct {
+	conn *pgxpool.Conn
+	// begin goes out with the first statements, and is then cleared.
+	begin string
+	lent  *lentTx
+}
+
+func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
+	return t.conn.SendBatch(ctx, t.batch(statements)).Close()
+}
+
+var (
+	errEnded   = errors.New("the transaction was ended by a COMMIT or ROLLBACK statement; leave both to Millrace")
+	errAborted = errors.New("a statement failed and its error was not returned, so the transaction cannot commit")
+)
+
+func (t *pgxTx) Commit(ctx context.Context, statements ...*Statement) error {
+	switch status := t.conn.Conn().PgConn().TxStatus(); {
+	case status == 'E':
+		return errAborted
+	case status == 'I' && t.begin == "":
+		return errEnded
+	}
+	if len(statements) == 0 && t.begin == "" {
+		_, err := t.conn.Exec(ctx, "COMMIT")
+		return err
+	}
+	batch := t.batch(statements)
+	batch.Queue("COMMIT")
+	return t.conn.SendBatch(ctx, batch).Close()
+}
+
+func (t *pgxTx) batch(statements []*Statement) *pgx.Batch {
+	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, len(statements)+2)}
+	if t.begin != "" {
+		batch.Queue(t.begin)
+		t.begin = ""
+	}
+	for _, s := range statements {
+		queued := batch.Queue(s.SQL, s.Args...)
+		switch {
+		case s.read != nil:
+			queued.Query(func(rows pgx.Rows) error { return s.readAll(rows) })
+		case s.changed != nil:
+			queued.Exec(func(tag pgconn.CommandTag) error {
+				*s.changed = tag.RowsAffected()
+				return nil
+			})
+		}
+	}
+	return batch
+}
+
+const rollbackTimeout = 2 * time.Second
+
+func (t *pgxTx) Close() (lost bool) {
+	// The pool destroys a connection that comes back busy or in a transaction.
+	defer t.conn.Release()
+	if t.lent != nil {
+		t.lent.over.Store(true)
+	}
+	conn := t.conn.Conn().PgConn()
+	if !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() != 'I' {
+		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
+		defer cancel()
+		_ = conn.Exec(ctx, "ROLLBACK").Close()
+	}
+	return conn.IsClosed()
+}
+
+func (t *pgxTx) Lend(ctx context.Context) any {
+	t.lent = &lentTx{ctx: ctx, conn: t.conn.Conn()}
+	return t.lent
+}
+
+// Run runs a statement that returns rows in a transaction of the user's.
+func (s *Statement) Run(ctx context.Context, tx pgx.Tx) error {
+	rows, err := tx.Query(ctx, s.SQL, s.Args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	return s.readAll(rows)
+}

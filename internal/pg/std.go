@@ -1,0 +1,91 @@
+package pg
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Std returns a database/sql pool, on any PostgreSQL driver, as a DB.
+func Std(db *sql.DB) DB { return stdDB{db} }
+
+type stdDB struct{ db *sql.DB }
+
+var isolationLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
+	pgx.ReadCommitted:  sql.LevelReadCommitted,
+	pgx.RepeatableRead: sql.LevelRepeatableRead,
+	pgx.Serializable:   sql.LevelSerializable,
+}
+
+func (db stdDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
+	conn, err := db.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: isolationLevels[opts.IsoLevel], ReadOnly: opts.AccessMode == pgx.ReadOnly})
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return &stdTx{conn: conn, tx: tx}, nil
+}
+
+// stdTx holds its connection, so that it can tell afterwards whether it was lost.
+type stdTx struct {
+	conn      *sql.Conn
+	tx        *sql.Tx
+	committed bool
+}
+
+func (t *stdTx) Send(ctx context.Context, statements ...*Statement) error {
+	for _, s := range statements {
+		if err := t.send(ctx, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *stdTx) send(ctx context.Context, s *Statement) error {
+	args, err := DriverArgs(s.Args)
+	if err != nil {
+		return err
+	}
+	if s.read == nil {
+		result, err := t.tx.ExecContext(ctx, s.SQL, args...)
+		if err == nil && s.changed != nil {
+			*s.changed, err = result.RowsAffected()
+		}
+		return err
+	}
+	rows, err := t.tx.QueryContext(ctx, s.SQL, args...)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.readAll(rows), rows.Close())
+}
+
+func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
+	err := t.Send(ctx, statements...)
+	if err == nil {
+		err = t.tx.Commit()
+	}
+	if t.committed = err == nil; errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
+		return errEnded
+	}
+	return err
+}
+
+func (t *stdTx) Close() (lost bool) {
+	if !t.committed && t.tx.Rollback() != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
+		defer cancel()
+		lost = t.conn.PingContext(ctx) != nil
+	}
+	_ = t.conn.Close()
+	return lost
+}
+
+func (t *stdTx) Lend(context.Context) any { return t.tx }

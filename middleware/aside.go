@@ -1,0 +1,108 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/queue"
+)
+
+// sidelined is a delivery that is not going to succeed now.
+type sidelined struct {
+	*delivery
+	// err is nil if it only has to wait its turn.
+	err       error
+	attempted bool
+	suspect   bool
+}
+
+// setAside stores live messages in the inbox. For others the error is the answer.
+func (c *core) setAside(ctx context.Context, aside []sidelined) {
+	var live []*delivery
+	var entries []queue.Entry
+	for _, s := range aside {
+		if s.live == nil {
+			s.delivery.err = s.err
+			continue
+		}
+		entry := queue.Entry{Message: s.msg, Event: s.event, History: s.History, Suspect: s.suspect}
+		if s.err != nil {
+			if entry.Failure = c.policy.Judge(1, s.err); !s.attempted {
+				entry.Failure.Attempts = 0
+			}
+		}
+		live, entries = append(live, s.delivery), append(entries, entry)
+	}
+	if len(live) == 0 {
+		return
+	}
+	q := live[0].queue
+	for failures := 1; ; failures++ {
+		// The handler may have failed because its time ran out, and that is to be recorded.
+		b := c.Schema.Begin()
+		q.Store(b, entries)
+		storing, cancel := outlast(ctx)
+		err := b.Commit(storing, c.DB)
+		cancel()
+		if err == nil {
+			break
+		}
+		if !c.waitOut(ctx, err, failures) {
+			skip(live, fmt.Errorf("middleware: store the message in the inbox: %w", err))
+			return
+		}
+	}
+	for _, e := range entries {
+		if e.Failure.Err != nil {
+			q.Report(e.Event.ID, e.Failure)
+		}
+	}
+	live[0].live.feed.Wake()
+}
+
+// outlast returns a context for bookkeeping that is not cut off by the message's
+// deadline, and only after a moment by a shutdown.
+func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), pg.Stalled)
+	stop := context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			time.AfterFunc(2*time.Second, cancel)
+		}
+	})
+	return lasting, func() { stop(); cancel() }
+}
+
+// probation notes live messages before they run, and returns those that may, and a
+// function that takes back the notes. A message that was noted by a process that
+// never came back goes to the inbox, which runs it alone and counts each crash.
+func (c *core) probation(ctx context.Context, group []*delivery) (open []*delivery, release func()) {
+	var ids []string
+	for _, d := range group {
+		if d.cleared = true; d.live != nil {
+			ids = append(ids, d.event.ID)
+		}
+	}
+	q := group[0].queue
+	release = func() {
+		clearing, cancel := outlast(ctx)
+		defer cancel()
+		_ = q.Clear(clearing, ids) // a note that stays only sends a redelivery by way of the inbox
+	}
+	suspects, err := q.Note(ctx, ids)
+	if err != nil {
+		return group, release // the claim that follows meets the same trouble
+	}
+	var aside []sidelined
+	for _, d := range group {
+		if suspects[d.event.ID] {
+			aside = append(aside, sidelined{delivery: d, suspect: true})
+		} else {
+			open = append(open, d)
+		}
+	}
+	c.setAside(ctx, aside)
+	return open, release
+}

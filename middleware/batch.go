@@ -1,0 +1,137 @@
+package middleware
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+// BatchConfig bounds the batches of one handler. The zero value is ready to use.
+type BatchConfig struct {
+	// Size is the most messages in a batch; 500 if zero.
+	Size int
+	// Workers is how many batches run at once; 1 if zero. Batches that change the
+	// same rows in different orders deadlock, and are then tried again.
+	Workers int
+}
+
+// HandleBatch is [Consumer.Handle] for many messages in one transaction. fn gets
+// those that are not repeats, with each key's in order. If it fails, the batch is
+// rolled back and split until the offender is alone, so fn may see a message more
+// than once. [Attempt] and [IdempotencyKey] take a message's own context.
+//
+// Nothing waits for a batch to fill: it is what arrived while the last one ran. The
+// subscriber must therefore have many messages in flight. Set the Concurrency of
+// kafka.Subscriber to twice Size; it has one message of a key in flight at a time.
+func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, tx T, msgs []*message.Message) error) message.NoPublishHandlerFunc {
+	b := &batcher{
+		core: c.core, size: cmp.Or(max(cfg.Size, 0), 500), workers: max(cfg.Workers, 1),
+		work: func(ctx context.Context, lent any, claimed []*delivery) (_ []*pg.Statement, err error) {
+			defer recovered(&err)
+			msgs := make([]*message.Message, len(claimed))
+			for i, d := range claimed {
+				_, msgs[i] = d.begin(c.core, lent)
+			}
+			tx, _ := lent.(T)
+			given := append([]*message.Message(nil), msgs...) // fn may sort or filter them
+			err = fn(ctx, tx, given)
+			for _, msg := range msgs {
+				err = cmp.Or(err, nacked(msg))
+			}
+			return nil, err
+		},
+	}
+	return b.handle
+}
+
+// batcher gathers the messages that the router delivers side by side.
+type batcher struct {
+	core          *core
+	work          work
+	size, workers int
+
+	mu      sync.Mutex
+	waiting []waiter
+	running int
+}
+
+type waiter struct {
+	*delivery
+	done chan struct{}
+}
+
+func (b *batcher) handle(msg *message.Message) error {
+	if a := attemptAt(msg); a != nil {
+		return a.fail(errTwoConsumers)
+	}
+	d, err := b.core.receive(msg)
+	if d == nil {
+		return err
+	}
+	w := waiter{d, make(chan struct{})}
+	b.mu.Lock()
+	b.waiting = append(b.waiting, w)
+	if b.running < b.workers {
+		b.running++
+		go b.drain()
+	}
+	b.mu.Unlock()
+	<-w.done
+	return d.finish()
+}
+
+func (b *batcher) drain() {
+	for batch := b.next(); len(batch) > 0; batch = b.next() {
+		var group []*delivery
+		for _, w := range batch {
+			if err := w.ctx.Err(); err != nil {
+				skip([]*delivery{w.delivery}, err)
+			} else {
+				group = append(group, w.delivery)
+			}
+		}
+		if len(group) > 0 {
+			b.core.process(valueless{group[0].ctx}, group, b.work)
+		}
+		for _, w := range batch {
+			close(w.done)
+		}
+	}
+}
+
+// next takes the longest run of waiting messages that can share a transaction. If
+// there is none, the worker is to stop.
+func (b *batcher) next() []waiter {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) == 0 {
+		b.waiting = nil
+		b.running--
+		return nil
+	}
+	alone := func(w waiter) bool { return w.stored != nil && w.stored.Alone }
+	first := b.waiting[0]
+	ids := make(map[string]bool, min(b.size, len(b.waiting)))
+	batch, rest := make([]waiter, 0, min(b.size, len(b.waiting))), b.waiting[:0]
+	for _, w := range b.waiting {
+		fits := len(batch) < b.size && w.queue == first.queue && !alone(w) && !alone(first) && !ids[w.event.ID]
+		if fits || len(batch) == 0 {
+			batch, ids[w.event.ID] = append(batch, w), true
+		} else {
+			rest = append(rest, w)
+		}
+	}
+	clear(b.waiting[len(rest):])
+	b.waiting = rest
+	return batch
+}
+
+// valueless lends a batch the lifetime of its oldest message, but not that
+// message's values, such as its tenant.
+type valueless struct{ context.Context }
+
+func (valueless) Value(any) any { return nil }
