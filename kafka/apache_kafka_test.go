@@ -5,8 +5,6 @@ package kafka_test
 import (
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/millrace-go/millrace/kafka"
 )
 

@@ -43,9 +43,8 @@ func (d *deliveries) assign(ids []int32) {
 	defer d.mu.Unlock()
 	for _, id := range ids {
 		if d.owned[id] == nil && !d.closed {
-			o := &ownership{partition: d.schedule.assign(id), stopping: make(chan struct{})}
-			o.ctx, o.cancel = context.WithCancel(d.values)
-			d.owned[id] = o
+			ctx, cancel := context.WithCancel(d.values)
+			d.owned[id] = &ownership{partition: d.schedule.assign(id), stopping: make(chan struct{}), ctx: ctx, cancel: cancel}
 		}
 	}
 }

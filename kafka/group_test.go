@@ -24,18 +24,18 @@ func TestCommitStopsAtTheFirstUnfinishedRecord(t *testing.T) {
 	for _, name := range []string{"d1", "c1", "a1"} {
 		out[name].Ack()
 	}
-	require.Eventually(t, func() bool { return b.committed(cfg.Group, topic, 0) > 0 }, patience, 200*time.Millisecond)
-	require.EqualValues(t, 1, b.committed(cfg.Group, topic, 0))
+	require.Eventually(t, func() bool { return b.committed(cfg.Group, topic) > 0 }, patience, 200*time.Millisecond)
+	require.EqualValues(t, 1, b.committed(cfg.Group, topic))
 	require.NoError(t, sub.Close())
 	require.Error(t, out["b1"].Context().Err())
-	require.EqualValues(t, 1, b.committed(cfg.Group, topic, 0))
+	require.EqualValues(t, 1, b.committed(cfg.Group, topic))
 
 	sub, messages = b.subscribe(topic, cfg)
 	for _, msg := range take(t, messages, "b1", "c1", "d1") {
 		msg.Ack()
 	}
 	require.NoError(t, sub.Close())
-	require.EqualValues(t, 4, b.committed(cfg.Group, topic, 0))
+	require.EqualValues(t, 4, b.committed(cfg.Group, topic))
 }
 
 // twoBusyPartitions starts a consumer that has a1 and b1 out, from a partition

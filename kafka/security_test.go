@@ -75,7 +75,9 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 	b := sharedBroker(t)
 	var log logbook
 	for _, v := range []any{
-		auth, &auth, kafka.PublisherConfig{SASL: auth}, &kafka.SubscriberConfig{SASL: auth},
+		auth, &auth,
+		kafka.PublisherConfig{SASL: auth},
+		&kafka.SubscriberConfig{SASL: auth},
 		b.publisher(kafka.PublisherConfig{SASL: auth}), b.subscriber(kafka.SubscriberConfig{SASL: auth}),
 	} {
 		_, _ = fmt.Fprintf(&log, "%v %+[1]v %#[1]v", v)

@@ -155,10 +155,11 @@ func (b broker) read(topic string) []*kgo.Record {
 	return records
 }
 
-func (b broker) committed(group, topic string, partition int32) int64 {
+// committed returns the group's offset in the topic's first partition.
+func (b broker) committed(group, topic string) int64 {
 	offsets, err := b.admin().FetchOffsets(b.t.Context(), group)
 	require.NoError(b.t, err)
-	offset, _ := offsets.Lookup(topic, partition)
+	offset, _ := offsets.Lookup(topic, 0)
 	return offset.At
 }
 

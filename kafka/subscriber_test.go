@@ -106,9 +106,9 @@ func TestBacklogBehindAStuckKeyIsNotReadAndStarvesNoOtherPartition(t *testing.T)
 	t.Parallel()
 	b, topic := sharedBroker(t), testenv.Topic(t, 2)
 	const backlog = 600
-	records := make([]*kgo.Record, backlog)
-	for i := range records {
-		records[i] = &kgo.Record{Key: []byte("stuck"), Value: noise(10_000)}
+	var records []*kgo.Record
+	for range backlog {
+		records = append(records, &kgo.Record{Key: []byte("stuck"), Value: noise(10_000)})
 	}
 	// This key would be delivered at once if the subscriber read that far.
 	b.produce(topic, append(records, named(0, "z")...)...)
@@ -195,6 +195,6 @@ func TestRouterSharesASubscriberAndDrainsItOnClose(t *testing.T) {
 	require.NoError(t, await(t, closed))
 	require.NoError(t, await(t, stopped))
 	for _, topic := range topics {
-		require.EqualValues(t, 1, b.committed(group, topic, 0))
+		require.EqualValues(t, 1, b.committed(group, topic))
 	}
 }

@@ -103,8 +103,7 @@ func (s *subscription) run(ctx context.Context) {
 	var background sync.WaitGroup
 	background.Go(func() { s.warnIfMissing(ctx) })
 	background.Go(func() { s.markProgress(ctx) })
-	// Not after the poll: that waits for a rebalance in progress, and no more messages
-	// should go out meanwhile.
+	// A poll may be waiting for a rebalance, and no more messages should go out meanwhile.
 	background.Go(func() {
 		<-ctx.Done()
 		s.deliveries.shutDown(s.drain)

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/testenv"
@@ -25,7 +26,10 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	// An open circuit breaker sleeps for ten seconds, whatever is closed.
+	testenv.Main(m, goleak.IgnoreAnyFunction("github.com/eapache/go-resiliency/breaker.(*Breaker).timer"))
+}
 
 // impatient returns sarama's unsafe defaults, with short waits between retries.
 func impatient() *sarama.Config {
