@@ -43,7 +43,7 @@ func (d *deliveries) assign(ids []int32) {
 	defer d.mu.Unlock()
 	for _, id := range ids {
 		if d.owned[id] == nil && !d.closed {
-			ctx, cancel := context.WithCancel(d.values)
+			ctx, cancel := context.WithCancel(d.values) //nolint:gosec // stop calls it.
 			d.owned[id] = &ownership{partition: d.schedule.assign(id), stopping: make(chan struct{}), ctx: ctx, cancel: cancel}
 		}
 	}

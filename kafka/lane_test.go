@@ -1,0 +1,73 @@
+package kafka
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// These races are too narrow to meet by chance, so the test stops franz-go between
+// buffering a record that the broker will refuse and buffering its follower.
+func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
+	t.Parallel()
+	for name, loaded := range map[string]bool{"while the topic loads": false, "in the tail of a flush": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "other"))
+			require.NoError(t, err)
+			defer cluster.Close()
+			require.NoError(t, cluster.CreateTopic("small", 1, map[string]string{"max.message.bytes": "2000"}))
+			pub, err := NewPublisher(PublisherConfig{Brokers: cluster.ListenAddrs()})
+			require.NoError(t, err)
+			defer pub.Close()
+
+			l := pub.lanes.idle[0]
+			pub.lanes.idle = pub.lanes.idle[:1]
+			stall := sync.OnceFunc(func() {
+				if !loaded {
+					time.Sleep(200 * time.Millisecond)
+					return
+				}
+				// The follower counts as buffered, so this flush cannot complete.
+				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+				defer cancel()
+				assert.Error(t, l.client.Flush(ctx))
+			})
+			l.opts = append(l.opts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+				return func(r *kgo.Record, _ int) int {
+					if string(r.Value) == "follower" {
+						stall()
+					}
+					return 0
+				}
+			})))
+
+			warmUp := outbox.Record{Topic: "other"}
+			if loaded {
+				warmUp.Topic = "small"
+			}
+			require.Nil(t, pub.PublishBatch(t.Context(), []outbox.Record{warmUp}))
+			before := cluster.PartitionInfo("small", 0).HighWatermark
+
+			oversized := make([]byte, 3000)
+			_, _ = rand.Read(oversized)
+			errs := pub.PublishBatch(t.Context(), []outbox.Record{
+				{Topic: "small", Key: []byte("k"), Payload: oversized},
+				{Topic: "small", Key: []byte("k"), Payload: []byte("follower")},
+			})
+			require.Len(t, errs, 2)
+			require.ErrorIs(t, errs[0], outbox.ErrRefused)
+			require.ErrorIs(t, errs[1], errHeld)
+			require.Equal(t, before, cluster.PartitionInfo("small", 0).HighWatermark)
+		})
+	}
+}
