@@ -10,7 +10,7 @@ import (
 // A service on another broker should not have to compile a Kafka client.
 func TestCorePackagesStayLight(t *testing.T) {
 	t.Parallel()
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./outbox")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./outbox", "./middleware")
 	list.Stderr = t.Output()
 	deps, err := list.Output()
 	require.NoError(t, err)
