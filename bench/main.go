@@ -1,0 +1,116 @@
+// Bench measures Millrace beside its baselines, in one run and on private servers.
+//
+//	go run ./bench --list
+//	go run ./bench --run '^relay/' --rounds 5
+//	go run ./bench --run consumer/6-partitions --cpuprofile cpu.pprof
+//
+// A side is one thing to time, such as the relay draining a backlog. A measure
+// compares two sides and has a target. Each round runs every side of a group once,
+// in a schema and on topics of its own, and each side checks what it delivered.
+//
+// To add measures, write a group_*.go file that calls register.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+)
+
+type options struct {
+	run        *regexp.Regexp
+	all        bool
+	list       bool
+	check      bool
+	rounds     int
+	scale      float64
+	broker     string
+	format     string
+	cpuProfile string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	if os.Getenv(childVariable) != "" {
+		err = childRelay(ctx)
+	} else {
+		err = bench(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	}
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func bench(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	opts, err := parseOptions(args, stderr)
+	if err != nil {
+		return err
+	}
+	groups := pick(opts.run, opts.all || opts.list)
+	if len(groups) == 0 {
+		return fmt.Errorf("no measure matches %q; --list shows their names", opts.run)
+	}
+	if opts.list {
+		return list(stdout, groups)
+	}
+	s, err := startStack(ctx, opts, stderr)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+
+	r := s.run(ctx, groups)
+	err = errors.Join(formats[opts.format](r, stdout), ctx.Err(), r.failure(opts.check))
+	if opts.cpuProfile != "" {
+		err = errors.Join(err, s.mergeProfiles(context.WithoutCancel(ctx)))
+	}
+	return err
+}
+
+func parseOptions(args []string, stderr io.Writer) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(stderr)
+	run := flags.String("run", "", "run the measures whose names match this `regexp`, optional ones included")
+	flags.BoolVar(&o.all, "all", false, "run the optional groups too")
+	flags.BoolVar(&o.list, "list", false, "list the measures and run nothing")
+	flags.BoolVar(&o.check, "check", false, "exit non-zero if a target is missed")
+	flags.IntVar(&o.rounds, "rounds", 3, "how often to run each side; the slowest sides run once")
+	flags.Float64Var(&o.scale, "scale", 1, "shrink all sizes by this `factor`, for a quick look")
+	flags.StringVar(&o.broker, "broker", "kfake", "kfake (in this process) or apache (needs Java and Maven)")
+	flags.StringVar(&o.format, "format", "text", "text, markdown or json")
+	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of Millrace's timed parts to this `file`")
+	err := flags.Parse(args)
+	if err != nil {
+		return o, err
+	}
+	o.broker, o.format = strings.ToLower(strings.TrimSpace(o.broker)), strings.ToLower(strings.TrimSpace(o.format))
+	switch {
+	case flags.NArg() > 0:
+		return o, fmt.Errorf("unexpected argument %q; pick measures with --run", flags.Arg(0))
+	case o.rounds < 1:
+		return o, errors.New("--rounds must be at least 1")
+	case !(o.scale > 0 && o.scale <= 1):
+		return o, errors.New("--scale must be above 0 and at most 1")
+	case o.broker != "kfake" && o.broker != "apache":
+		return o, fmt.Errorf("--broker is %q, and must be kfake or apache", o.broker)
+	case formats[o.format] == nil:
+		return o, fmt.Errorf("--format is %q, and must be text, markdown or json", o.format)
+	}
+	pattern := strings.TrimSpace(*run)
+	o.all = o.all || pattern != ""
+	if o.run, err = regexp.Compile("(?i)" + pattern); err != nil {
+		return o, fmt.Errorf("--run: %w", err)
+	}
+	return o, nil
+}
