@@ -1,0 +1,124 @@
+package saga
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// A deadline is a column of its saga's row, so a step that is answered in time costs
+// no timer to set or cancel. When one passes, a wake event goes to the reply topic,
+// and every transition is left to the one handler.
+const (
+	watchEvery = 100 * time.Millisecond
+	watchRows  = 500
+	// wakeAgain is the least wait before a wake that came to nothing is repeated. The
+	// wait then doubles, so that an outage of the broker does not fill the outbox.
+	wakeAgain = time.Minute
+)
+
+var watchBackoff = pause.Backoff{Min: watchEvery, Max: 5 * time.Second}
+
+func (o *Orchestrator) watch(ctx context.Context) {
+	for failures := 0; ctx.Err() == nil; {
+		o.pruner.Nudge()
+		switch more, err := o.wakeDue(ctx); {
+		case err != nil:
+			if failures++; ctx.Err() == nil && failures%30 == 1 {
+				o.cfg.Logger.Warn("could not look for sagas' deadlines, and will try again", "error", pg.Explain(err))
+			}
+			pause.For(ctx, watchBackoff.After(failures))
+		case !more:
+			failures = 0
+			pause.For(ctx, watchEvery)
+		}
+	}
+}
+
+func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, pg.Stalled)
+	defer cancel()
+	tx, err := pg.Pgx(o.pool).Begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return false, err
+	}
+	defer tx.Close()
+
+	var wakes []outbox.Event
+	var seen int
+	b := o.schema.Begin()
+	b.Queue(`UPDATE {schema}.sagas SET wake_at = CASE WHEN due_at > now() THEN due_at
+			ELSE now() + least(greatest(now() - due_at, $3::interval), interval '1 hour') END
+		WHERE ctid = ANY(ARRAY(SELECT s.ctid FROM unnest($1::text[]) w, LATERAL (
+			SELECT ctid FROM {schema}.sagas WHERE watcher = w AND wake_at <= now()
+			ORDER BY wake_at LIMIT $2 FOR UPDATE SKIP LOCKED) s))
+		RETURNING name, id, due_at <= now()`, o.watches, watchRows, wakeAgain).Each(func(row pg.Row) error {
+		var r ref
+		var due bool
+		err := row.Scan(&r.name, &r.id, &due)
+		if seen++; due {
+			wakes = append(wakes, wakeEvent(o.cfg.ReplyTopic, r))
+		}
+		return err
+	})
+	if err := tx.Send(ctx, b.Statements()...); err != nil {
+		return false, err
+	}
+	lent, _ := tx.Lend(ctx).(pgx.Tx)
+	if err := (outbox.Writer{Schema: string(o.schema)}).Add(ctx, lent, wakes...); err != nil {
+		return false, err
+	}
+	return seen >= watchRows, tx.Commit(ctx)
+}
+
+// watching is a subscriber that runs watch for as long as it is subscribed, so that
+// deadlines start and stop with the router.
+type watching struct {
+	message.Subscriber
+	watch func(context.Context)
+
+	mu      sync.Mutex // orders the start of a watch with the end of open
+	open    context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+func newWatching(sub message.Subscriber, watch func(context.Context)) *watching {
+	w := &watching{Subscriber: sub, watch: watch}
+	w.open, w.stop = context.WithCancel(context.Background())
+	return w
+}
+
+func (w *watching) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	messages, err := w.Subscriber.Subscribe(ctx, topic)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil && w.open.Err() == nil {
+		w.running.Go(func() {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(w.open, cancel)()
+			w.watch(ctx)
+		})
+	}
+	return messages, err
+}
+
+func (w *watching) Close() error {
+	w.mu.Lock()
+	w.stop()
+	w.mu.Unlock()
+	w.running.Wait()
+	return w.Subscriber.Close()
+}
+
+// String is what the router reports as the subscriber's name.
+func (w *watching) String() string { return fmt.Sprintf("saga(%T)", w.Subscriber) }

@@ -1,0 +1,66 @@
+package saga
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Definition is a saga whose data, a D, is stored as JSON.
+type Definition[D any] struct {
+	// Name is stored with each saga. Ids are unique within it.
+	Name string
+	// Version is 1 or more. Raise it to add, remove, rename or reorder steps, and
+	// give the orchestrator the old definition too until its sagas have finished.
+	Version int
+	Steps   []Step[D]
+	// OnEnd, if set, runs in the transaction that finishes the saga. If it fails it
+	// is tried again like a [Local] step, and the saga is unfinished until then.
+	OnEnd func(ctx context.Context, tx pgx.Tx, data D, outcome Outcome) error
+}
+
+// Step is an action and what takes it back.
+type Step[D any] struct {
+	// Name is stored, and is unique in its definition.
+	Name string
+	Do   Action[D]
+	// Undo runs if a later step fails, and if this one times out or is aborted on
+	// its way. A command and its undo must go to the same participant.
+	//
+	// A command without an Undo is canceled in those last two cases: the participant
+	// either refuses it from then on, or reports that it had been done.
+	Undo Action[D]
+	// Timeout is how long each command of the step may go unanswered, by the
+	// database's clock; a minute if zero. If set, it also limits each SQL statement
+	// of a local action.
+	Timeout time.Duration
+	// Attempts is how often an undo, a cancellation, or a command past the pivot is
+	// sent, Timeout apart, before the saga is stuck; 5 if zero.
+	Attempts int
+	// Pivot marks the point of no return. Once this step is done, nothing is undone:
+	// later steps are tried until they succeed or the saga is stuck.
+	Pivot bool
+}
+
+// Outcome is how a saga ends.
+type Outcome struct {
+	// ID is the saga's.
+	ID string `json:"id"`
+	// Status is [Completed] or [Compensated].
+	Status Status `json:"status"`
+	// For a saga that is compensated, Step is where it turned back, Cause is
+	// [Rejected], [TimedOut] or [Aborted], and Reason says why in words.
+	Step   string    `json:"step,omitempty"`
+	Cause  EntryKind `json:"cause,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// AnyDefinition is a [Definition], whatever its data.
+type AnyDefinition interface{ plan() (*plan, error) }
+
+// Validate reports what [NewOrchestrator] would refuse in d.
+func (d Definition[D]) Validate() error {
+	_, err := d.plan()
+	return err
+}

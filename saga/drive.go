@@ -1,0 +1,120 @@
+package saga
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/queue"
+)
+
+// driver takes a saga through transitions until it has to wait. The orchestrator
+// and the tests differ only in how they do the work in between.
+type driver struct {
+	plan   *plan
+	state  *state
+	now    time.Duration
+	policy queue.Policy
+	// local runs work that needs the transaction, and returns its failure. Without
+	// it, the saga stops short of such work.
+	local func(work func(context.Context, pgx.Tx) error) (failure, fatal error)
+
+	sent []*command
+}
+
+// receive applies what was asked of the saga while it was at rest, and then in.
+func (d *driver) receive(in input) error {
+	s := d.state
+	eager, reason, resumed, held := s.eager(), s.Abort, s.Resume, s.Held
+	s.Abort, s.Resume, s.Held, s.Missing = "", false, nil, ""
+	if reason != "" {
+		d.apply(abort{reason})
+	}
+	if resumed {
+		d.apply(resume{})
+	}
+	for _, r := range held {
+		if err := d.settle(); err != nil {
+			return err
+		}
+		d.apply(r)
+	}
+	if err := d.settle(); err != nil {
+		return err
+	}
+	if _, woken := in.(wake); !woken || !eager {
+		d.apply(in)
+	}
+	return d.settle()
+}
+
+func (d *driver) apply(in input) {
+	var c *command
+	if *d.state, c = d.plan.transition(*d.state, in, d.now); c != nil {
+		d.sent = append(d.sent, c)
+	}
+}
+
+func (d *driver) settle() error {
+	for s := d.state; s.Ready; {
+		var w worked
+		var failure, fatal error
+		work := func(ctx context.Context, tx pgx.Tx) (err error) {
+			defer recovered(&err)
+			w, err = d.plan.work(ctx, tx, s)
+			return err
+		}
+		switch {
+		case !d.plan.needsTx(s):
+			failure = work(context.Background(), nil)
+		case d.local == nil:
+			return nil
+		default:
+			if failure, fatal = d.local(work); fatal != nil {
+				return fatal
+			}
+		}
+		if failure != nil {
+			w = worked{failure: d.policy.Judge(s.Failures+1, failure)}
+		}
+		d.apply(w)
+	}
+	return nil
+}
+
+// work calls the user's function that s is ready for.
+func (p *plan) work(ctx context.Context, tx pgx.Tx, s *state) (w worked, err error) {
+	switch a := p.action(s); {
+	case s.Phase == ending && p.onEnd != nil:
+		err = p.onEnd(withCall(ctx, s.ID, s.key(""), false), tx, s.Data, s.outcome())
+	case s.Phase == ending, s.Phase == canceling:
+	case s.Phase == keeping && a.apply != nil:
+		w.data, err = a.apply(s.Data, s.Result)
+	case s.Phase == keeping: // a deploy has changed Call to Send
+	case a.local():
+		w.data, err = a.run(withCall(ctx, s.ID, s.key(s.Step), s.Phase == undoing), tx, s.Data)
+	default:
+		w.payload, err = a.request(s.Data)
+	}
+	return w, err
+}
+
+// hold keeps an input for an orchestrator that has the saga's definition.
+func (s *state) hold(in input, now time.Duration, missing string) {
+	if s.Missing == "" {
+		s.Missing = s.note(now, Held, missing).Detail
+	}
+	if r, ok := in.(reply); ok && !slices.ContainsFunc(s.Held, func(h reply) bool { return h.token == r.token && h.Verdict == r.Verdict }) {
+		s.Held = append(s.Held, r)
+	}
+}
+
+func recovered(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+	}
+}

@@ -1,0 +1,122 @@
+package saga
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Status is where a saga stands.
+type Status string
+
+const (
+	// Running sagas are going forward.
+	Running Status = "running"
+	// Compensating sagas are undoing their steps.
+	Compensating Status = "compensating"
+	// Waiting sagas have a definition that the orchestrator lacks. They go on by
+	// themselves once it is deployed.
+	Waiting Status = "waiting"
+	// Stuck sagas are out of attempts. They go on if they are resumed, or if the reply
+	// that they were waiting for comes after all.
+	Stuck Status = "stuck"
+	// Completed sagas have done every step.
+	Completed Status = "completed"
+	// Compensated sagas have undone every step that they did.
+	Compensated Status = "compensated"
+)
+
+// Statuses returns every status.
+func Statuses() []Status {
+	return []Status{Running, Compensating, Waiting, Stuck, Completed, Compensated}
+}
+
+// Finished reports whether the status is final.
+func (s Status) Finished() bool { return s == Completed || s == Compensated }
+
+// EntryKind is a kind of thing that happens to a saga.
+type EntryKind string
+
+// The comments say what an [Entry] of each kind has for its Detail.
+const (
+	Started    EntryKind = "started"
+	Sent       EntryKind = "sent" // the command
+	Done       EntryKind = "done"
+	Rejected   EntryKind = "rejected"  // the reason
+	TimedOut   EntryKind = "timed out" // what went unanswered
+	Failed     EntryKind = "failed"    // the error
+	UndoSent   EntryKind = "undo sent" // the command
+	Undone     EntryKind = "undone"
+	CancelSent EntryKind = "cancel sent" // the command that is to be refused
+	Canceled   EntryKind = "canceled"
+	Ignored    EntryKind = "ignored" // the late or repeated reply
+	GotStuck   EntryKind = "stuck"   // the last problem
+	Resumed    EntryKind = "resumed"
+	Aborted    EntryKind = "aborted"  // the reason
+	Held       EntryKind = "waiting"  // the missing definition
+	Finished   EntryKind = "finished" // the status
+)
+
+// Entry is a line of a saga's history.
+type Entry struct {
+	// After is the time since the saga started.
+	After time.Duration `json:"after,omitempty"`
+	Kind  EntryKind     `json:"kind"`
+	// Step is empty for the saga as a whole, and for OnEnd.
+	Step   string `json:"step,omitempty"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// String leaves out the time, and escapes what a terminal would act on.
+func (e Entry) String() string {
+	text := strings.TrimSpace(e.Step + " " + string(e.Kind))
+	if e.Detail != "" {
+		text += ": " + e.Detail
+	}
+	return strings.ReplaceAll(strings.TrimSuffix(fmt.Sprintf("%q", text)[1:], `"`), `\"`, `"`)
+}
+
+// Info is a saga as it is stored.
+type Info struct {
+	Name    string `json:"name"`
+	Version int    `json:"version"`
+	// Outcome has the saga's ID and its Status, final or not. The rest of it is set
+	// once the saga has turned back.
+	Outcome
+	// Steps are all those of its definition, and Current the one that it is at.
+	Steps   []string `json:"steps"`
+	Current string   `json:"current,omitempty"`
+	// Problem is why it is stuck or waiting, or why the last attempt failed.
+	Problem string `json:"problem,omitempty"`
+	// CanAbort says whether [Store.Abort] would turn it back.
+	CanAbort bool `json:"can_abort"`
+	// Requested: an abort or a resume has yet to be acted on by an orchestrator.
+	Requested bool `json:"requested,omitempty"`
+	// Ignored counts late and repeated replies, and deadlines that a reply had beaten.
+	Ignored int `json:"ignored"`
+
+	StartedAt time.Time `json:"started_at"`
+	// Since is when the Status last changed.
+	Since time.Time `json:"since"`
+	// Deadline is when it stops waiting for a reply or tries again, if it is to.
+	Deadline time.Time `json:"deadline,omitzero"`
+
+	// History is oldest first, with at most 500 entries: the first 100 and the latest.
+	// [Store.List] leaves out History and Data.
+	History []Entry         `json:"history,omitempty"`
+	Data    json.RawMessage `json:"data,omitempty"`
+}
+
+func (r *record) info() Info {
+	i := Info{
+		Name: r.name, Version: r.version, Outcome: r.outcome(), Steps: r.Steps, Current: r.Step,
+		Problem: cmp.Or(r.Missing, r.Problem), CanAbort: !r.Back && !r.NoReturn, Requested: r.Abort != "" || r.Resume,
+		Ignored: r.Ignored, StartedAt: r.startedAt, Since: r.statusAt, History: r.History, Data: r.Data,
+	}
+	if i.Status = r.status(); r.Deadline > 0 {
+		i.Deadline = r.startedAt.Add(r.Deadline)
+	}
+	return i
+}

@@ -1,0 +1,197 @@
+package saga
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/middleware"
+)
+
+// OrchestratorConfig describes an orchestrator. Consumer and ReplyTopic are required.
+type OrchestratorConfig struct {
+	// Consumer names the service, as in middleware.Config.
+	Consumer string
+	// ReplyTopic is where participants answer. It is this service's alone, and must
+	// not change while sagas are unfinished.
+	ReplyTopic string
+	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
+	Schema string
+	// Retention is how long a finished saga and its history are kept; 30 days if
+	// zero. After that its id can be started again, as a new saga.
+	Retention time.Duration
+	// Inbox says how a failed local step or OnEnd is tried again before the saga is
+	// stuck, and the same for a reply that cannot be handled at all.
+	Inbox inbox.Policy
+	// Batch bounds the replies that share a transaction; 50, with 2 workers, if zero.
+	Batch middleware.BatchConfig
+	// Logger is slog.Default() if nil.
+	Logger *slog.Logger
+}
+
+// Orchestrator takes sagas through their steps. Any number of instances can run.
+type Orchestrator struct {
+	*Store
+	cfg    OrchestratorConfig
+	once   *middleware.Once
+	policy queue.Policy
+	plans  map[planKey]*plan
+	// watches are the watchers whose deadlines this orchestrator acts on.
+	watches []string
+	pruner  *pg.Janitor
+}
+
+type planKey struct {
+	name    string
+	version int
+}
+
+// Each message of a batch may take a savepoint, and PostgreSQL slows down for
+// everyone while a transaction has more than 64.
+const defaultBatch = 50
+
+// NewOrchestrator returns an orchestrator for the definitions, among which may be
+// several versions of one saga. A process that only starts sagas need not Register it.
+func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...AnyDefinition) (*Orchestrator, error) {
+	store, err := NewStore(pool, cfg.Schema)
+	if err != nil {
+		return nil, err
+	}
+	cfg.ReplyTopic, cfg.Retention = strings.TrimSpace(cfg.ReplyTopic), cmp.Or(cfg.Retention, 30*24*time.Hour)
+	cfg.Batch.Size, cfg.Batch.Workers = cmp.Or(cfg.Batch.Size, defaultBatch), cmp.Or(cfg.Batch.Workers, 2)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	o := &Orchestrator{Store: store, cfg: cfg, plans: map[planKey]*plan{}, watches: []string{cfg.ReplyTopic}}
+	o.pruner = pg.NewJanitor(cfg.Logger, "prune sagas", o.prune)
+
+	o.once, err = middleware.New(pool, middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
+	if err == nil {
+		o.policy, err = queue.Policy(cfg.Inbox).WithDefaults()
+	}
+	switch err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic)); {
+	case err != nil:
+		return nil, fmt.Errorf("saga: %w", err)
+	case cfg.Retention < 0 || cfg.Retention > 10*maxTimeout:
+		return nil, fmt.Errorf("saga: a Retention of %v is not between zero and a hundred years", cfg.Retention)
+	case len(definitions) == 0 || slices.ContainsFunc(definitions, func(d AnyDefinition) bool { return d == nil }):
+		return nil, errors.New("saga: give the orchestrator one or more definitions")
+	}
+	for _, d := range definitions {
+		if err := o.add(d); err != nil {
+			return nil, err
+		}
+	}
+	return o, nil
+}
+
+func (o *Orchestrator) add(d AnyDefinition) error {
+	p, err := d.plan()
+	if err != nil {
+		return err
+	}
+	key := planKey{p.name, p.version}
+	if o.plans[key] != nil {
+		return fmt.Errorf("saga: version %d of %q is given twice", p.version, p.name)
+	}
+	for _, s := range p.steps {
+		if s.do.topic == o.cfg.ReplyTopic || s.undo != nil && s.undo.topic == o.cfg.ReplyTopic {
+			return fmt.Errorf("saga: step %q of %q sends its command to the ReplyTopic; replies need a topic of their own", s.name, p.name)
+		}
+	}
+	o.plans[key], o.watches = p, append(o.watches, planID(p.name, p.version, p.names))
+	return nil
+}
+
+// Register adds the handler of replies and deadlines to the router. It wraps the
+// subscriber and the handler itself, so keep middleware.Consumer.Middleware off it.
+func (o *Orchestrator) Register(router *message.Router, sub message.Subscriber) {
+	router.AddConsumerHandler("saga:"+o.cfg.ReplyTopic, o.cfg.ReplyTopic,
+		o.once.Subscriber(newWatching(sub, o.watch)), o.once.HandleBatch(o.cfg.Batch, o.handle))
+}
+
+func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Message) (err error) {
+	refs, inputs := make([]ref, len(msgs)), make([]input, len(msgs))
+	for i, msg := range msgs {
+		if refs[i], inputs[i], err = parseInput(msg); err != nil {
+			return err
+		}
+	}
+	s := &session{tx: tx, schema: o.schema}
+	records, err := s.lock(ctx, refs)
+	if err != nil {
+		return err
+	}
+	for i, msg := range msgs {
+		if r := records[refs[i]]; r == nil {
+			o.cfg.Logger.Warn("reply is ignored: its saga has been pruned or is another service's", "saga", refs[i].name, "id", refs[i].id)
+		} else if err := o.advance(msg.Context(), s, r, inputs[i]); err != nil {
+			return err
+		}
+	}
+	if err := s.save(records, o.cfg.Retention); err != nil {
+		return err
+	}
+	return s.finish(ctx)
+}
+
+func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in input) error {
+	was, failures := r.status(), r.Failures
+	p, missing := o.planOf(r)
+	switch {
+	case p == nil && r.Finished:
+		r.Ignored++
+	case p == nil:
+		r.hold(in, r.age(), missing)
+	default:
+		d := driver{plan: p, state: &r.state, now: r.age(), policy: o.policy}
+		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
+			var limit time.Duration
+			if r.Phase != ending {
+				limit = p.steps[p.index(r.Step)].limit
+			}
+			return s.guard(ctx, limit, func() error { return work(ctx, s.tx) })
+		}
+		if err := d.receive(in); err != nil {
+			return err
+		}
+		for _, c := range d.sent {
+			e := c.event()
+			e.CorrelationID = cmp.Or(r.Correlation, r.ID)
+			s.emit(ctx, e)
+		}
+	}
+
+	switch status := r.status(); {
+	case status == Stuck && was != Stuck:
+		o.cfg.Logger.Error("saga is stuck", "saga", r.name, "id", r.ID, "step", r.Step, "error", r.Problem)
+	case status == Waiting && was != Waiting:
+		o.cfg.Logger.Warn("saga waits for its definition", "saga", r.name, "id", r.ID, "error", r.Missing)
+	case r.Failures > failures:
+		o.cfg.Logger.Warn("saga step failed and will be tried again", "saga", r.name, "id", r.ID, "step", r.Step, "error", r.Problem)
+	}
+	return nil
+}
+
+// planOf returns the saga's plan, or why there is none.
+func (o *Orchestrator) planOf(r *record) (_ *plan, missing string) {
+	switch p := o.plans[planKey{r.name, r.version}]; {
+	case p == nil:
+		return nil, fmt.Sprintf("the orchestrator has no version %d of %s; deploy one that has", r.version, r.name)
+	case !slices.Equal(p.names, r.Steps):
+		return nil, fmt.Sprintf("version %d of %s had the steps %q and now has %q; restore them, and give the new ones a new Version",
+			r.version, r.name, r.Steps, p.names)
+	default:
+		return p, ""
+	}
+}

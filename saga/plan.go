@@ -1,0 +1,178 @@
+package saga
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+const (
+	maxSteps     = 100
+	maxNameBytes = 100
+	maxIDBytes   = 255
+	maxTimeout   = 10 * 365 * 24 * time.Hour
+)
+
+// plan is a Definition that has been checked, without its type.
+type plan struct {
+	name    string
+	version int
+	steps   []planStep
+	names   []string
+	onEnd   func(ctx context.Context, tx pgx.Tx, data []byte, outcome Outcome) error
+}
+
+type planStep struct {
+	name     string
+	do, undo *action
+	// limit is the Timeout as it was given.
+	timeout, limit time.Duration
+	attempts       int
+	pivot          bool
+}
+
+func (d Definition[D]) plan() (*plan, error) {
+	p := &plan{name: d.Name, version: d.Version}
+	for _, s := range d.Steps {
+		p.names = append(p.names, s.Name)
+		p.steps = append(p.steps, planStep{
+			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot,
+			timeout: cmp.Or(s.Timeout, time.Minute), limit: s.Timeout, attempts: cmp.Or(s.Attempts, 5),
+		})
+	}
+	if d.OnEnd != nil {
+		p.onEnd = func(ctx context.Context, tx pgx.Tx, stored []byte, outcome Outcome) error {
+			data, err := decode[D]("the saga's data", stored)
+			if err != nil {
+				return err
+			}
+			return d.OnEnd(ctx, tx, data, outcome)
+		}
+	}
+	if err := p.check(); err != nil {
+		return nil, fmt.Errorf("saga: definition %q: %w", d.Name, err)
+	}
+	return p, nil
+}
+
+func (p *plan) check() error {
+	if err := checkName("its Name", p.name, maxNameBytes); err != nil {
+		return err
+	}
+	if p.version < 1 || p.version > math.MaxInt32 {
+		return fmt.Errorf("its Version is %d; start at 1", p.version)
+	}
+	if len(p.steps) == 0 || len(p.steps) > maxSteps {
+		return fmt.Errorf("it has %d steps, and must have 1 to %d", len(p.steps), maxSteps)
+	}
+	pastPivot := false
+	for i, s := range p.steps {
+		err := s.check(pastPivot)
+		if err == nil && p.index(s.name) != i {
+			err = errors.New("an earlier step has the same Name")
+		}
+		if err != nil {
+			return fmt.Errorf("step %d, %q: %w", i+1, s.name, err)
+		}
+		pastPivot = pastPivot || s.pivot
+	}
+	return nil
+}
+
+func (s planStep) check(pastPivot bool) error {
+	switch {
+	case s.do == nil:
+		return errors.New("it has no Do")
+	case s.timeout < time.Millisecond || s.timeout > maxTimeout:
+		return fmt.Errorf("its Timeout is %v, and must be from a millisecond to ten years", s.timeout)
+	case s.attempts < 0:
+		return errors.New("its Attempts is negative")
+	case pastPivot && s.pivot:
+		return errors.New("an earlier step is already the Pivot")
+	case s.undo == nil:
+	case pastPivot:
+		return errors.New("it comes after the Pivot, so its Undo would never run")
+	case s.undo.apply != nil:
+		return errors.New("an Undo has no result to keep; use Send")
+	case s.undo.local() && !s.do.local():
+		return errors.New("a Local Undo could not stop the command from taking effect late; send the participant a command")
+	}
+	return cmp.Or(checkName("its Name", s.name, maxNameBytes), s.do.check(), s.undo.check())
+}
+
+func (a *action) check() error {
+	switch {
+	case a == nil:
+		return nil
+	case a.incomplete:
+		return errors.New("a function given to Send, Call or Local is nil")
+	case a.local():
+		return nil
+	}
+	return checkCommand(a.command, a.topic)
+}
+
+func checkCommand(name, topic string) error {
+	return cmp.Or(checkName("a command's Name", name, maxNameBytes), checkTopic("the Topic of "+name, topic))
+}
+
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func checkTopic(what, topic string) error {
+	if !topicName.MatchString(topic) {
+		return fmt.Errorf("%s is %.80q, and must be 1 to 249 letters, digits, dots, _ and -", what, topic)
+	}
+	return nil
+}
+
+func checkName(what, name string, limit int) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%s is empty", what)
+	case len(name) > limit:
+		return fmt.Errorf("%s is over the limit of %d bytes", what, limit)
+	case !pg.IsText(name) || strings.ContainsFunc(name, unicode.IsControl) || strings.TrimSpace(name) != name:
+		return fmt.Errorf("%s, %q, must be UTF-8 with no control characters and no space around it", what, name)
+	}
+	return nil
+}
+
+func (p *plan) index(step string) int { return slices.Index(p.names, step) }
+
+// action returns what s is to do in its phase, or nil at the end.
+func (p *plan) action(s *state) *action {
+	switch s.Phase {
+	case ending:
+		return nil
+	case undoing:
+		return p.steps[p.index(s.Step)].undo
+	default:
+		return p.steps[p.index(s.Step)].do
+	}
+}
+
+// needsTx reports whether the work that s is ready for is the user's, in the database.
+func (p *plan) needsTx(s *state) bool {
+	if a := p.action(s); a != nil {
+		return a.local()
+	}
+	return p.onEnd != nil
+}
+
+// planID names a definition by all that a stored saga depends on. No topic has such a name.
+func planID(name string, version int, steps []string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d %q", name, version, steps))
+	return fmt.Sprintf("#%x", sum[:12])
+}

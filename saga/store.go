@@ -1,0 +1,134 @@
+package saga
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+// The errors of a [Store] wrap these.
+var (
+	ErrNotFound = errors.New("there is no such saga, or it has been pruned")
+	ErrStuck    = errors.New("it is stuck")
+	ErrNotStuck = errors.New("it is not stuck")
+	ErrTooLate  = errors.New("it is past the point of no return")
+)
+
+// Store reads and repairs the sagas of a schema. It needs none of their definitions.
+type Store struct {
+	pool   *pgxpool.Pool
+	schema pg.Schema
+}
+
+// NewStore returns that of a schema, millrace.DefaultSchema if it is empty.
+func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
+	if pool == nil {
+		return nil, errors.New("saga: the pool is nil")
+	}
+	parsed, err := pg.ParseSchema(schema)
+	if err != nil {
+		return nil, fmt.Errorf("saga: %w", err)
+	}
+	return &Store{pool, parsed}, nil
+}
+
+// typed cleans a name and an id as a person gave them. Neither has space around it,
+// and what is not text matches nothing.
+func typed(name, id string) ref {
+	return ref{pg.Name(strings.TrimSpace(name)), pg.Name(strings.TrimSpace(id))}
+}
+
+func (r ref) wrap(verb string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("saga: %s %q %q: %w", verb, r.name, r.id, err)
+}
+
+// Get returns a saga with its history and data.
+func (s *Store) Get(ctx context.Context, name, id string) (Info, error) {
+	key := typed(name, id)
+	var r *record
+	b := s.schema.Snapshot()
+	b.Queue(`SELECT `+recordColumns+` FROM {schema}.sagas WHERE id = $1 AND name = $2`, key.id, key.name).Each(func(row pg.Row) (err error) {
+		r, err = scanRecord(row)
+		return err
+	})
+	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil || r == nil {
+		return Info{}, key.wrap("get", cmp.Or(err, ErrNotFound))
+	}
+	return r.info(), nil
+}
+
+// Wait returns a saga once it has finished, or with [ErrStuck] once it is stuck. If
+// ctx ends first, the error comes with the saga as it was last seen.
+func (s *Store) Wait(ctx context.Context, name, id string) (last Info, _ error) {
+	for began := time.Now(); ; {
+		info, err := s.Get(ctx, name, id)
+		switch {
+		case err != nil:
+			return last, err
+		case info.Status.Finished():
+			return info, nil
+		case info.Status == Stuck && !info.Requested:
+			return info, typed(name, id).wrap("wait for", fmt.Errorf("%w: %s", ErrStuck, info.Problem))
+		}
+		// Looking again costs the caller at most an eighth of the wait so far.
+		if last = info; !pause.For(ctx, min(max(time.Since(began)/8, 2*time.Millisecond), time.Second)) {
+			return last, typed(name, id).wrap("wait for", ctx.Err())
+		}
+	}
+}
+
+// Abort turns a saga back, and does nothing to one that has turned already. It fails
+// with [ErrTooLate] past the pivot. The orchestrator acts on it before anything else
+// that happens to the saga, so the saga ends compensated, with one exception: the
+// pivot or last step, if it is on its way and has no Undo, may prove to have been done.
+func (s *Store) Abort(ctx context.Context, name, id, reason string) error {
+	return s.request(ctx, "abort", typed(name, id), func(r *record) error {
+		if r.NoReturn {
+			return ErrTooLate
+		}
+		if !r.Back && r.Turn.Kind != Aborted {
+			r.Abort = cmp.Or(r.Abort, brief(strings.TrimSpace(reason)), "no reason was given")
+		}
+		return nil
+	})
+}
+
+// Resume gives a stuck saga a new set of attempts, and fails with [ErrNotStuck] for
+// any other.
+func (s *Store) Resume(ctx context.Context, name, id string) error {
+	return s.request(ctx, "resume", typed(name, id), func(r *record) error {
+		if r.Resume = r.Stuck; !r.Stuck {
+			return fmt.Errorf("%w, but %s", ErrNotStuck, r.status())
+		}
+		return nil
+	})
+}
+
+func (s *Store) request(ctx context.Context, verb string, key ref, change func(*record) error) error {
+	return key.wrap(verb, pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		session := &session{tx: tx, schema: s.schema}
+		records, err := session.lock(ctx, []ref{key})
+		if err != nil || records[key] == nil {
+			return cmp.Or(err, ErrNotFound)
+		}
+		if err := change(records[key]); err != nil {
+			return err
+		}
+		if err := session.save(records, 0); err != nil {
+			return err
+		}
+		return session.flush(ctx)
+	}))
+}

@@ -1,0 +1,170 @@
+package saga
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// Participants in other languages rely on these, as docs/sagas.md describes them.
+const (
+	headerName      = "saga_name"
+	headerID        = "saga_id"
+	headerKind      = "saga_kind"
+	headerKey       = "saga_key"
+	headerToken     = "saga_token"
+	headerReplyTo   = "saga_reply_to"
+	headerExpires   = "saga_expires"
+	headerAction    = "saga_action"
+	headerCommitted = "saga_committed"
+	headerOutcome   = "saga_outcome"
+
+	wakeKind = "wake"
+)
+
+// A command expires commandLife after its deadline, and its row is pruned stepGrace
+// after that. The participant judges both by its own clock, so a clock that is wrong
+// can refuse a command early but never lets one find its row gone.
+const (
+	commandLife = 7 * 24 * time.Hour
+	stepGrace   = 7 * 24 * time.Hour
+)
+
+type command struct {
+	saga, id       string
+	name, topic    string
+	kind           phase
+	key            uuid.UUID
+	token, replyTo string
+	expires        time.Time
+	// For an undo: the action's command, "" if it was local, and whether the
+	// orchestrator knows that it was done.
+	action    string
+	committed bool
+	payload   []byte
+}
+
+// event gives each command a key of its own. Their order does not matter, and an
+// undo must not wait behind an action that is slow or a dead letter.
+func (c *command) event() outbox.Event {
+	e := outbox.Event{Topic: c.topic, Key: c.id + "/" + c.token, Type: c.name, Payload: c.payload, Headers: map[string]string{
+		headerName: c.saga, headerID: c.id, headerKind: string(c.kind), headerKey: c.key.String(),
+		headerToken: c.token, headerReplyTo: c.replyTo, headerExpires: c.expires.UTC().Format(time.RFC3339),
+	}}
+	if c.kind == undoing {
+		e.Headers[headerAction], e.Headers[headerCommitted] = c.action, strconv.FormatBool(c.committed)
+	}
+	if e.Payload == nil {
+		e.Payload = []byte("null") // not a tombstone
+	}
+	return e
+}
+
+func parseCommand(msg *message.Message) (*command, error) {
+	h := msg.Metadata
+	c := &command{
+		saga: h[headerName], id: h[headerID], name: h[millrace.MetaType], kind: phase(h[headerKind]), token: h[headerToken],
+		replyTo: h[headerReplyTo], action: h[headerAction], committed: h[headerCommitted] == "true", payload: msg.Payload,
+	}
+	var badKey, badTime error
+	c.key, badKey = uuid.Parse(h[headerKey])
+	c.expires, badTime = time.Parse(time.RFC3339, h[headerExpires])
+	return c, cmp.Or(
+		need(h, headerKind, sentEntries[c.kind] != ""), need(h, headerKey, badKey == nil), need(h, headerExpires, badTime == nil),
+		need(h, headerName, true), need(h, headerID, true), need(h, headerToken, true), need(h, headerReplyTo, true))
+}
+
+func need(h message.Metadata, name string, valid bool) error {
+	if valid && h[name] != "" {
+		return nil
+	}
+	return inbox.Permanent(fmt.Errorf("saga: the message is no command or reply of a saga: its header %s is %.80q", name, h[name]))
+}
+
+// token names one sending of a command. To a participant it is opaque.
+type token struct {
+	Kind    phase     `json:"kind"`
+	Attempt int       `json:"attempt"`
+	Key     uuid.UUID `json:"key"`
+	Step    string    `json:"step"`
+}
+
+func (t token) String() string {
+	return string(t.Kind) + "/" + strconv.Itoa(t.Attempt) + "/" + t.Key.String() + "/" + t.Step
+}
+
+func parseToken(text string) (t token, ok bool) {
+	parts := strings.SplitN(text, "/", 4)
+	if len(parts) < 4 {
+		return t, false
+	}
+	attempt, badAttempt := strconv.Atoi(parts[1])
+	key, badKey := uuid.Parse(parts[2])
+	t = token{phase(parts[0]), attempt, key, parts[3]}
+	return t, badAttempt == nil && badKey == nil && sentEntries[t.Kind] != ""
+}
+
+type verdict string
+
+const (
+	accepted verdict = "ok"
+	// refused: this command took no effect, and never will.
+	refused verdict = "rejected"
+	// expired: the participant cannot tell what became of the step.
+	expired verdict = "expired"
+)
+
+type answer struct {
+	Verdict verdict `json:"verdict"`
+	Reason  string  `json:"reason,omitempty"`
+	Result  []byte  `json:"result,omitempty"`
+}
+
+type reply struct {
+	token
+	answer
+}
+
+// replyEvent has the key of the saga's wake events, so that a deadline is not acted
+// on ahead of a reply that was on the topic in time.
+func (c *command) replyEvent(a answer) outbox.Event {
+	payload := a.Result
+	if a.Verdict != accepted || payload == nil {
+		payload = []byte(brief(a.Reason))
+	}
+	return outbox.Event{Topic: c.replyTo, Key: c.id, Payload: payload, Headers: map[string]string{
+		headerName: c.saga, headerID: c.id, headerToken: c.token, headerOutcome: string(a.Verdict),
+	}}
+}
+
+func wakeEvent(topic string, r ref) outbox.Event {
+	return outbox.Event{Topic: topic, Key: r.id, Payload: []byte{}, Headers: map[string]string{
+		headerName: r.name, headerID: r.id, headerKind: wakeKind,
+	}}
+}
+
+func parseInput(msg *message.Message) (ref, input, error) {
+	h := msg.Metadata
+	to := ref{h[headerName], h[headerID]}
+	err := cmp.Or(need(h, headerName, checkName("", to.name, maxNameBytes) == nil), need(h, headerID, checkName("", to.id, maxIDBytes) == nil))
+	if err != nil || h[headerKind] == wakeKind {
+		return to, wake{}, err
+	}
+	t, ok := parseToken(h[headerToken])
+	r := reply{t, answer{Verdict: verdict(h[headerOutcome])}}
+	if r.Verdict == accepted {
+		r.Result = msg.Payload
+	} else {
+		r.Reason = brief(string(msg.Payload))
+	}
+	return to, r, cmp.Or(need(h, headerToken, ok), need(h, headerOutcome, r.Verdict == accepted || r.Verdict == refused || r.Verdict == expired))
+}
