@@ -133,13 +133,17 @@ func (c *cursor) advance(seqs []int64, searched bool) {
 	if len(seqs) == 0 && !slices.ContainsFunc(c.gaps, dead) {
 		return
 	}
-	next := make([]gap, 0, len(c.gaps))
+	// Events above high can only add gaps, and an append changes no earlier position.
+	next, old := c.gaps, []gap(nil)
+	if searched || seqs[0] <= c.high {
+		next, old = make([]gap, 0, len(c.gaps)), c.gaps
+	}
 	keep := func(g gap) {
 		if g.from < g.to && !dead(g) {
 			next = append(next, g)
 		}
 	}
-	for _, g := range c.gaps {
+	for _, g := range old {
 		for ; len(seqs) > 0 && seqs[0] < g.to; seqs = seqs[1:] {
 			keep(gap{g.from, seqs[0], g.owners})
 			g.from = seqs[0] + 1

@@ -33,11 +33,12 @@ type poller struct {
 	inGaps bool
 }
 
-// run sends steps until ctx ends or the database fails.
-func (p *poller) run(ctx context.Context, steps chan<- step) error {
+// run sends steps until ctx ends or the database fails. It returns nil once it
+// has read all that was committed when done reported true.
+func (p *poller) run(ctx context.Context, steps chan<- step, done func() bool) error {
 	wait := busyPoll
 	for {
-		started, before := time.Now(), p.cursor.position
+		started, before, last := time.Now(), p.cursor.position, done()
 		events, more, err := p.read(ctx)
 		if err != nil {
 			return err
@@ -52,6 +53,9 @@ func (p *poller) run(ctx context.Context, steps chan<- step) error {
 		}
 		if more {
 			continue
+		}
+		if last {
+			return nil
 		}
 		if len(events.seqs) > 0 {
 			wait = busyPoll
@@ -130,11 +134,21 @@ var (
 		ORDER BY n, seq LIMIT $2`)
 )
 
-// survey finds the running writers. nextval locks the sequence until the
-// transaction ends, and the lock goes only after its rows have become visible.
 func (p *poller) survey(ctx context.Context) error {
+	running, err := p.writers(ctx)
+	if err != nil {
+		return err
+	}
+	p.cursor.survey(running)
+	p.surveyedAt = time.Now()
+	return nil
+}
+
+// writers finds the running writers. nextval locks the sequence until the
+// transaction ends, and the lock goes only after its rows have become visible.
+func (t *term) writers(ctx context.Context) (map[string]writer, error) {
 	running := map[string]writer{}
-	b := p.schema.Begin()
+	b := t.schema.Begin()
 	// pg_locks has 32-bit xids; they are widened by their distance from xmax. A
 	// transaction's own xid is older than those of its subtransactions.
 	b.Queue(`SELECT virtualtransaction, virtualtransaction LIKE '-1/%',
@@ -151,10 +165,8 @@ func (p *poller) survey(ctx context.Context) error {
 		running[name] = w
 		return err
 	})
-	if err := b.Commit(ctx, p.db); err != nil {
-		return fmt.Errorf("find running writers: %w", err)
+	if err := b.Commit(ctx, t.db); err != nil {
+		return nil, fmt.Errorf("find running writers: %w", err)
 	}
-	p.cursor.survey(running)
-	p.surveyedAt = time.Now()
-	return nil
+	return running, nil
 }

@@ -19,6 +19,10 @@ import (
 type RelayConfig struct {
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
+	// Mode is ModePoll if empty.
+	Mode Mode
+	// WAL applies to ModeWAL.
+	WAL WALConfig
 	// Retention is how long an event stays in the table; 3 days if zero. An event
 	// that is not yet sent stays however old it is.
 	Retention time.Duration
@@ -40,6 +44,7 @@ type Relay struct {
 	db        pg.DB
 	schema    pg.Schema
 	publisher BatchPublisher
+	wal       *walSource // nil in ModePoll
 	// guess: the publisher may not tell a refusal from an outage.
 	guess bool
 	log   *slog.Logger
@@ -67,6 +72,9 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 		return nil, fmt.Errorf("outbox: Lease is %v, and must be at least %v", cfg.Lease, minLease)
 	}
 	r := &Relay{cfg: cfg, db: pg.Pgx(pool), schema: schema, log: cmp.Or(cfg.Logger, slog.Default()).With("schema", string(schema))}
+	if r.wal, err = newSource(pool, cfg); err != nil {
+		return nil, err
+	}
 	var batches bool
 	if r.publisher, batches = publisher.(BatchPublisher); !batches {
 		r.publisher, r.guess = oneByOne{publisher}, true
@@ -83,6 +91,11 @@ func (r *Relay) Run(ctx context.Context) error {
 	lease := newLease(r.db, r.schema, r.cfg.Lease)
 	started, failures := false, 0
 	for ctx.Err() == nil {
+		if !started {
+			if err := r.wal.mustMend(ctx); err != nil {
+				return fmt.Errorf("outbox: start the relay: %w", err)
+			}
+		}
 		asked := time.Now()
 		saved, leading, err := r.acquire(ctx, lease)
 		if leading {

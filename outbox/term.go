@@ -45,7 +45,7 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 	var wg sync.WaitGroup
 	wg.Go(func() { lease.keep(sending, acquiredAt, end) })
 	wg.Go(func() {
-		if err := poller.run(reading, steps); reading.Err() == nil {
+		if err := poller.produce(reading, steps); reading.Err() == nil {
 			end(err)
 		}
 		close(steps)

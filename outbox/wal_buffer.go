@@ -1,0 +1,132 @@
+package outbox
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+var (
+	logColumns   = [...]string{"seq", "created_at", "id", "topic", "key", "headers", "payload"}
+	errMalformed = errors.New("a message is not in pgoutput's binary format")
+)
+
+// postgresEpoch is the year 2000, in Unix microseconds.
+const postgresEpoch = 946_684_800_000_000
+
+// arrival is a run of streamed events, in commit order. It may begin and end
+// within a transaction: pgoutput sends one only once it has committed.
+type arrival struct {
+	decoder
+	xids []uint32
+}
+
+// walBuffer turns pgoutput's messages into events, and holds at most a page of
+// them. What gathers while its reader is busy is taken as one.
+type walBuffer struct {
+	schema pg.Schema
+	// relation is the log's oid, and columns has the place of each of logColumns.
+	relation uint32
+	columns  [len(logColumns)]int
+	xid      uint32
+
+	mu             sync.Mutex
+	held           arrival
+	arrived, taken pause.Signal
+}
+
+func newWALBuffer(schema pg.Schema) *walBuffer {
+	return &walBuffer{schema: schema, arrived: pause.NewSignal(), taken: pause.NewSignal()}
+}
+
+// put takes in one message. For a commit, it returns where that ends.
+func (b *walBuffer) put(ctx context.Context, data []byte) (pglogrepl.LSN, error) {
+	if len(data) == 0 {
+		return 0, errMalformed
+	}
+	msg, err := pglogrepl.Parse(data)
+	switch msg := msg.(type) {
+	case *pglogrepl.BeginMessage:
+		b.xid = msg.Xid
+	case *pglogrepl.RelationMessage:
+		err = b.describe(msg)
+	case *pglogrepl.InsertMessage:
+		if msg.RelationID == b.relation {
+			err = b.insert(ctx, msg.Tuple.Columns)
+		}
+	case *pglogrepl.CommitMessage:
+		b.arrived.Raise()
+		return msg.TransactionEndLSN, nil
+	}
+	return 0, err
+}
+
+// describe ignores other tables, which someone's own publication may have.
+func (b *walBuffer) describe(table *pglogrepl.RelationMessage) error {
+	if table.Namespace != string(b.schema) || table.RelationName != "outbox" {
+		return nil
+	}
+	b.relation = table.RelationID
+	for i, name := range logColumns {
+		b.columns[i] = slices.IndexFunc(table.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
+		if b.columns[i] < 0 {
+			return fmt.Errorf("the column %s is not published", name)
+		}
+	}
+	return nil
+}
+
+func (b *walBuffer) insert(ctx context.Context, tuple []*pglogrepl.TupleDataColumn) error {
+	var v [len(logColumns)][]byte
+	for i, at := range b.columns {
+		if at >= len(tuple) || tuple[at].DataType != pglogrepl.TupleDataTypeBinary && tuple[at].DataType != pglogrepl.TupleDataTypeNull {
+			return errMalformed
+		}
+		v[i] = tuple[at].Data
+	}
+	if len(v[0]) != 8 || len(v[1]) != 8 {
+		return errMalformed
+	}
+	seq, createdAt := int64(binary.BigEndian.Uint64(v[0])), time.UnixMicro(postgresEpoch+int64(binary.BigEndian.Uint64(v[1])))
+
+	b.mu.Lock()
+	for b.held.full() {
+		b.mu.Unlock()
+		b.arrived.Raise()
+		select {
+		case <-b.taken:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		b.mu.Lock()
+	}
+	defer b.mu.Unlock()
+	if n := len(b.held.xids); n == 0 || b.held.xids[n-1] != b.xid {
+		b.held.xids = append(b.held.xids, b.xid)
+	}
+	b.held.decode(seq, createdAt, v[2], v[3], v[4], v[5], v[6])
+	return nil
+}
+
+// take returns all that has arrived, unless that would overfill the page that it
+// is to join.
+func (b *walBuffer) take(join *page) (events arrival, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(join.seqs) > 0 && (len(join.seqs)+len(b.held.seqs) > pageRows || join.bytes+b.held.bytes > pageBytes) {
+		b.arrived.Raise()
+		return arrival{}, false
+	}
+	events, b.held = b.held, arrival{}
+	b.taken.Raise()
+	return events, true
+}
