@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -48,6 +49,12 @@ func (t *trial) createTopics(ctx context.Context, partitions int, topics []strin
 	if err := t.startBroker(); err != nil {
 		return err
 	}
+	// Two workloads of a trial share its topics.
+	topics = slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return slices.Contains(t.topics, topic) })
+	if len(topics) == 0 {
+		return nil
+	}
+	t.topics = append(t.topics, topics...)
 	if t.stack.apache != nil {
 		client, err := t.client()
 		if err != nil {
@@ -61,8 +68,8 @@ func (t *trial) createTopics(ctx context.Context, partitions int, topics []strin
 	return devstack.CreateTopics(ctx, t.brokers, partitions, topics...)
 }
 
-func (t *trial) client(opts ...kgo.Opt) (*kgo.Client, error) {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(t.brokers...), kgo.DisableClientMetrics(), kgo.ProducerLinger(0))...)
+func (t *trial) client() (*kgo.Client, error) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(t.brokers...), kgo.DisableClientMetrics(), kgo.ProducerLinger(0))
 	if err != nil {
 		return nil, err
 	}

@@ -36,6 +36,7 @@ func init() {
 func drainApart(name string, shape shape) *side {
 	settings := "Backlog: the peak resident memory of a process that runs only the relay. kfake keeps these records on disk."
 	return &side{name: name, settings: []string{settings, ourOutbox.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
+		t.profiled = false // this process holds only the broker
 		if err := t.startBrokerOnDisk(); err != nil {
 			return nil, err
 		}

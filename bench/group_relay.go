@@ -14,7 +14,8 @@ func init() {
 	stock := drain("forwarder, 30,000 events", stockOutbox, standard(30_000))
 	register(group{name: "relay", rank: 10, measures: []measure{
 		{"forwarder", perSecond, ours, stock, atLeast(40)},
-		{"tuned", perSecond, ours, tuned, atLeast(3)},
+		{"tuned-forwarder", perSecond, ours, drain("tuned forwarder, 30,000 events", quickOutbox, standard(30_000)), target{}},
+		{"skip-locked", perSecond, ours, tuned, atLeast(3)},
 		{"copy", perSecond, ours, copyOut(backlog), atLeast(0.5)},
 		{"old-transaction", perSecond, besideOldTransaction(ours), ours, atLeast(0.9)},
 		{"watermill-kafka", perSecond, drain("relay through watermill-kafka", ourOutboxOnSarama, standard(100_000)), stock, atLeast(3)},

@@ -63,6 +63,12 @@ func bench(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if opts.list {
 		return list(stdout, groups)
 	}
+	if opts.cpuProfile != "" {
+		// A bad path is better found before a long run than after it.
+		if err := os.WriteFile(opts.cpuProfile, nil, 0o666); err != nil {
+			return fmt.Errorf("--cpuprofile: %w", err)
+		}
+	}
 	s, err := startStack(ctx, opts, stderr)
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func (s *stack) start(ctx context.Context) (err error) {
 		return err
 	}
 	fmt.Fprintln(s.progress, "starting PostgreSQL")
-	// Checkpoints come between the timed parts, and never within one.
+	// These keep checkpoints between the timed parts.
 	s.postgres, err = devstack.StartPostgres(ctx, devstack.PostgresConfig{Settings: map[string]string{
 		"shared_buffers": "1GB", "max_wal_size": "4GB", "checkpoint_timeout": "1h",
 	}})
@@ -65,8 +65,9 @@ func (s *stack) start(ctx context.Context) (err error) {
 	}
 	broker := "kfake in the benchmark's process"
 	if s.broker == "apache" {
-		broker = "Apache Kafka " + devstack.ApacheKafkaVersion + ", one broker, warmed up"
-		if err := s.startApache(ctx); err != nil {
+		broker = "Apache Kafka " + devstack.ApacheKafkaVersion + ", one broker"
+		fmt.Fprintln(s.progress, "starting Apache Kafka")
+		if s.apache, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{}); err != nil {
 			return err
 		}
 	}
@@ -77,22 +78,20 @@ func (s *stack) start(ctx context.Context) (err error) {
 		"Kafka: " + broker + ". Every producer is idempotent, with acks=all.",
 		"Events, unless a name says otherwise: 256 bytes of random text, 2 headers, up to 10,000 keys, one topic of 6 partitions.",
 	}
-	return nil
+	return s.warmUp(ctx)
 }
 
-// startApache has the JVM compile its hot paths before anything is timed.
-func (s *stack) startApache(ctx context.Context) (err error) {
-	fmt.Fprintln(s.progress, "starting Apache Kafka and warming it up")
-	if s.apache, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{}); err != nil {
-		return err
+// warmUp spares the first side the cost of memory that was never touched, which
+// can halve its rate, and has a JVM compile its hot paths.
+func (s *stack) warmUp(ctx context.Context) error {
+	fmt.Fprintln(s.progress, "warming up")
+	sides := []*side{drain("", ourOutbox, standard(400_000))}
+	if s.apache != nil {
+		sides = append(sides, drain("", stockOutbox, standard(20_000)), consume("", stockConsumer, standard(2_000)))
 	}
-	for _, warmUp := range []*side{
-		drain("", ourOutbox, standard(400_000)),
-		drain("", stockOutbox, standard(20_000)),
-		consume("", stockConsumer, standard(2_000)),
-	} {
-		if _, err := s.try(ctx, warmUp, false); err != nil {
-			return fmt.Errorf("warm up Apache Kafka: %w", err)
+	for _, side := range sides {
+		if _, err := s.try(ctx, side, false); err != nil {
+			return fmt.Errorf("warm up: %w", err)
 		}
 	}
 	return nil

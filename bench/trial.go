@@ -26,6 +26,7 @@ type trial struct {
 	log  *slog.Logger
 
 	brokers  []string
+	topics   []string
 	profiled bool
 	logLevel slog.LevelVar
 	trips    atomic.Int64

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-go/millrace/internal/claims"
+	"github.com/millrace-go/millrace/internal/pg"
+)
+
+func init() {
+	ordered := standard(20_000)
+	random := ordered.with(func(s *shape) { s.randomIDs = true })
+	fullOrdered, fullRandom := besideClaims("ordered", ordered, 10_000_000), besideClaims("random", random, 10_000_000)
+	register(group{name: "claims", rank: 55, measures: []measure{
+		{"10-million-ordered", perSecond, fullOrdered, consume("no claims, ordered ids", ourConsumer, ordered), atLeast(0.8)},
+		{"10-million-random", perSecond, fullRandom, consume("no claims, random ids", ourConsumer, random), atLeast(0.8)},
+		{"size-ordered", bytesPerRow, fullOrdered, nil, target{}},
+		{"size-random", bytesPerRow, fullRandom, nil, target{}},
+	}})
+}
+
+// besideClaims times a consumer that has handled many events before.
+func besideClaims(ids string, shape shape, rows int) *side {
+	consumer := consume("", ourConsumer, shape)
+	settings := append([]string{"Claims: loaded with the indexes in place, which the sizes include."}, consumer.settings...)
+	return &side{name: "10 million claims, " + ids + " ids", settings: settings, run: func(ctx context.Context, t *trial) (figures, error) {
+		err := t.keep(ctx, "claims_"+ids, "processed_events", func() error { return t.loadClaims(ctx, t.size(rows), shape.randomIDs) })
+		if err != nil {
+			return nil, err
+		}
+		if err := t.settle(ctx, "processed_events"); err != nil {
+			return nil, err
+		}
+		var size float64
+		err = t.pool.QueryRow(ctx, `SELECT pg_total_relation_size(oid) / reltuples FROM pg_class WHERE oid = 'processed_events'::regclass`).Scan(&size)
+		if err != nil {
+			return nil, err
+		}
+		got, err := consumer.run(ctx, t)
+		if err != nil {
+			return nil, err
+		}
+		got[bytesPerRow] = size
+		return got, nil
+	}}
+}
+
+// loadClaims claims events of a day ago. Ordered ids have one loader, because two
+// would leave the index's pages half full.
+func (t *trial) loadClaims(ctx context.Context, rows int, randomIDs bool) error {
+	id, loaders := `encode(int8send($6 + n) || int8send(hashint8extended(n, 0)), 'hex')`, 1
+	if randomIDs {
+		id, loaders = `encode(int8send(hashint8extended(n, $6)) || int8send(hashint8extended(n, 0)), 'hex')`, 2
+	}
+	insert := pg.Schema(t.name).SQL(claims.Insert(fmt.Sprintf(
+		`(SELECT $1::text, $2::text, %s::uuid::text, now() - interval '1 day' FROM generate_series($4::bigint, $5::bigint) n)`, id), "$3"))
+	first := time.Now().Add(-24*time.Hour).UnixMilli() << 16
+
+	const step = 50_000
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(loaders)
+	for from := 0; from < rows; from += step {
+		g.Go(func() error {
+			return t.exec(ctx, insert, consumerName, handlerName(0), claims.DefaultRetention, from, min(from+step, rows)-1, first)
+		})
+	}
+	return g.Wait()
+}

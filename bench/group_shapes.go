@@ -1,0 +1,47 @@
+package main
+
+func init() {
+	g := group{name: "shapes", rank: 70, optional: true}
+	add := func(name string, ours, stock *side) {
+		g.measures = append(g.measures, measure{name, perSecond, ours, stock, atLeast(1)})
+	}
+	for _, c := range []struct {
+		name   string
+		change func(*shape)
+		// written: the shape makes a difference to the writer.
+		written bool
+	}{
+		{"100B", func(s *shape) { s.payload = 100 }, true},
+		{"4kB", func(s *shape) { s.payload, s.events = 4_000, s.events/2 }, true},
+		{"500kB", func(s *shape) { s.payload, s.events = 500_000, 300 }, true},
+		{"0-headers", func(s *shape) { s.headers = 0 }, true},
+		{"20-headers", func(s *shape) { s.headers = 20 }, true},
+		{"hot-key", func(s *shape) { s.keys, s.events = 1, s.events/2 }, false},
+		{"zipf-keys", func(s *shape) { s.zipf = true }, false},
+		{"no-keys", func(s *shape) { s.keyless = true }, false},
+		{"1-partition", func(s *shape) { s.partitions, s.events = 1, s.events/2 }, false},
+		{"48-partitions", func(s *shape) { s.partitions = 48 }, false},
+		{"50-topics", func(s *shape) { s.topics = 50 }, false},
+	} {
+		of, stream := ", "+c.name, standard(15_000).with(c.change)
+		add(c.name+"/relay", drain("relay"+of, ourOutbox, standard(100_000).with(c.change)), drain("tuned forwarder"+of, quickOutbox, stream))
+		add(c.name+"/consumer", consume("consumer"+of, ourConsumer, stream), consume("stock consumer"+of, stockConsumer, stream))
+		if c.written {
+			add(c.name+"/write", write("Writer.Add"+of, ourOutbox, throughPgx, writers, stream),
+				write("forwarder's publisher"+of, quickOutbox, throughPgx, writers, stream))
+		}
+	}
+
+	ours, stock := endToEnds(", 10% rollbacks", standard(10_000).with(func(s *shape) { s.rollbackEvery = 10 }))
+	add("rollbacks/end-to-end", ours, stock)
+
+	stream := standard(15_000)
+	stockWrite := write("forwarder's publisher, pgx", quickOutbox, throughPgx, writers, stream)
+	add("pgx/write", write("Writer.Add, pgx", ourOutbox, throughPgx, writers, stream), stockWrite)
+	add("sql/write", write("enqueue in SQL", ourOutbox, throughEnqueue, writers, stream), stockWrite)
+	add("database-sql/write", write("Writer.Add, database/sql", ourOutbox, throughStd, writers, stream),
+		write("forwarder's publisher, database/sql", quickOutbox, throughStd, writers, stream))
+	add("database-sql/consumer", consume("consumer, database/sql", ourConsumerOnStd, stream),
+		consume("stock consumer, database/sql", stockConsumerOnStd, stream))
+	register(g)
+}
