@@ -25,14 +25,22 @@ func (f *databaseFlag) pool(ctx context.Context) (*pgxpool.Pool, error) {
 	if f.value == "" {
 		return nil, usagef("no database: give --database-url or set DATABASE_URL ('millrace dev' starts one)")
 	}
-	cfg, err := pgxpool.ParseConfig(f.value)
+	cfg, err := databaseConfig("the database URL", f.value)
+	if err != nil {
+		return nil, err
+	}
+	return pgxpool.NewWithConfig(ctx, cfg)
+}
+
+func databaseConfig(name, url string) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(url)
 	if err != nil || misread(cfg) {
-		return nil, usagef("the database URL is not valid: %s", safeCause(err))
+		return nil, usagef("%s is not valid: %s", name, safeCause(err))
 	}
 	conn := cfg.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, 10*time.Second)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "millrace")
-	return pgxpool.NewWithConfig(ctx, cfg)
+	return cfg, nil
 }
 
 // misread reports whether pgx took a part of the credentials, or of a URL with

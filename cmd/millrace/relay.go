@@ -23,6 +23,7 @@ type relayOptions struct {
 	schema                            schemaFlag
 	kafka                             kafkaFlags
 	log                               logFlags
+	wal                               walFlags
 	partitioner                       string
 	retention, lease, shutdownTimeout duration
 }
@@ -44,6 +45,7 @@ func relayCommand() *cobra.Command {
 	o.database.register(flags)
 	o.schema.register(flags)
 	o.kafka.register(flags)
+	o.wal.register(flags)
 	flags.StringVar(&o.partitioner, "partitioner", "java", "hash keys as this `client` does: java, or sarama (and watermill-kafka)")
 	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
@@ -79,6 +81,10 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 		return err
 	}
 	defer pool.Close()
+	mode, wal, err := o.wal.config()
+	if err != nil {
+		return err
+	}
 	publisher, err := o.publisher(logger)
 	if err != nil {
 		return err
@@ -87,6 +93,8 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 
 	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
 		Schema:          schema,
+		Mode:            mode,
+		WAL:             wal,
 		Retention:       time.Duration(o.retention),
 		Lease:           time.Duration(o.lease),
 		ShutdownTimeout: time.Duration(o.shutdownTimeout),

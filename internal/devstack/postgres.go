@@ -46,6 +46,8 @@ func StartPostgres(ctx context.Context, cfg PostgresConfig) (*Postgres, error) {
 		"unix_socket_directories":   "",
 		"max_connections":           "300",
 		"max_prepared_transactions": "20",
+		"max_replication_slots":     "100",
+		"max_wal_senders":           "100",
 		"wal_level":                 "logical",
 	}}
 	maps.Copy(p.settings, cfg.Settings)
