@@ -1,15 +1,19 @@
 package outbox_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -28,20 +32,49 @@ type rig struct {
 	t      *testing.T
 	events outbox.Writer
 	*broker
+	mode outbox.Mode
+	log  *journal
+	// busy: a relay or a transaction has been started, and may keep a new relay from streaming.
+	busy atomic.Bool
 }
+
+// inBothModes runs a parallel test once in each mode.
+func inBothModes(t *testing.T, test func(t *testing.T, mode outbox.Mode)) {
+	t.Parallel()
+	for _, mode := range []outbox.Mode{outbox.ModePoll, outbox.ModeWAL} {
+		t.Run(string(mode), func(t *testing.T) {
+			t.Parallel()
+			test(t, mode)
+		})
+	}
+}
+
+// in sets the mode of the relays to come.
+func (r *rig) in(mode outbox.Mode) *rig {
+	r.mode = mode
+	r.t.Cleanup(func() { r.Exec(r.t, `DROP PUBLICATION IF EXISTS `+r.publication()) })
+	return r
+}
+
+func (r *rig) publication() string { return `"` + r.Schema + `_outbox"` }
 
 func newRig(t *testing.T) *rig { return rigOn(t, testenv.DB(t)) }
 
 func rigOn(t *testing.T, db testenv.Database) *rig {
-	return &rig{db, t, outbox.Writer{Schema: db.Schema}, &broker{changed: make(chan struct{})}}
+	return &rig{
+		Database: db, t: t, events: outbox.Writer{Schema: db.Schema},
+		broker: &broker{changed: make(chan struct{})}, log: &journal{Handler: testenv.Logger(t).Handler()},
+	}
 }
 
 // relay runs a relay until the test ends or the returned function is called.
+// In WAL mode, the first is streaming on return unless a transaction came before it.
 func (r *rig) relay(publisher message.Publisher, cfg outbox.RelayConfig) (stop func()) {
 	r.t.Helper()
 	if cfg.Schema = r.Schema; cfg.Logger == nil {
-		cfg.Logger = testenv.Logger(r.t)
+		cfg.Logger = slog.New(r.log)
 	}
+	cfg.Mode = cmp.Or(cfg.Mode, r.mode)
 	relay, err := outbox.NewRelay(r.Pool, publisher, cfg)
 	require.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -52,7 +85,23 @@ func (r *rig) relay(publisher message.Publisher, cfg outbox.RelayConfig) (stop f
 		assert.NoError(r.t, <-done)
 	})
 	r.t.Cleanup(stop)
+	if !r.busy.Swap(true) && cfg.Mode == outbox.ModeWAL {
+		r.logged(streaming, 1)
+	}
 	return stop
+}
+
+// usePool gives the rig a pool of another configuration.
+func (r *rig) usePool(cfg *pgxpool.Config) {
+	r.t.Helper()
+	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	require.NoError(r.t, err)
+	before := r.Pool
+	r.Pool = pool
+	r.t.Cleanup(func() {
+		r.Pool = before
+		pool.Close()
+	})
 }
 
 func (r *rig) start() (stop func()) { return r.relay(r.broker, outbox.RelayConfig{}) }
@@ -72,6 +121,7 @@ func numbered(key, prefix string, n int) (events []outbox.Event, ids []string) {
 // begin returns an open transaction that has added the events.
 func (r *rig) begin(events ...outbox.Event) pgx.Tx {
 	r.t.Helper()
+	r.busy.Store(true)
 	tx, err := r.Pool.Begin(r.t.Context())
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
