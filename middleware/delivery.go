@@ -50,6 +50,10 @@ type delivery struct {
 var errBareSubscriber = errors.New("middleware: the subscriber is not wrapped, so a failed message could not come back; " +
 	"give the router once.Subscriber(sub), or set Config.DisableInbox")
 
+// It does not wrap context.Canceled, which the router would not log.
+var errEndedContext = errors.New("middleware: the message's context had ended before its handler began; " +
+	"unless this is a shutdown or a rebalance, put Timeout before any middleware that runs the handler again")
+
 // receive returns nil if the message is not to be handled.
 func (c *core) receive(msg *message.Message) (*delivery, error) {
 	ctx := msg.Context()
@@ -83,6 +87,10 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 			"handler", d.handler)
 		d.ctx = context.WithoutCancel(ctx)
 	default:
+		if errors.Is(ctx.Err(), context.Canceled) {
+			msg.Nack()
+			return nil, errEndedContext
+		}
 	}
 
 	id, err := c.findID(msg)

@@ -73,7 +73,7 @@ type run struct {
 
 var (
 	errNacked  = errors.New("the message was nacked")
-	errDropped = errors.New("the stored message did not reach Millrace's middleware: a middleware before it refused or dropped it")
+	errDropped = errors.New("a middleware before Millrace's refused the stored message, dropped it or acked it early")
 )
 
 // work delivers a run's messages in order, until one does not succeed.

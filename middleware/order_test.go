@@ -1,0 +1,216 @@
+package middleware_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+type sink struct{ taken atomic.Int64 }
+
+func (s *sink) Publish(string, ...*message.Message) error { s.taken.Add(1); return nil }
+func (*sink) Close() error                                { return nil }
+
+type seenKeys struct{ sync.Map }
+
+func (s *seenKeys) IsDuplicate(_ context.Context, key string) (bool, error) {
+	_, seen := s.LoadOrStore(key, true)
+	return seen, nil
+}
+
+// stockMiddleware is Watermill's own, and whether a message may end as a dead
+// letter because of it.
+var stockMiddleware = []struct {
+	name  string
+	loud  bool
+	build func() message.HandlerMiddleware
+}{
+	{"Retry", false, func() message.HandlerMiddleware { return stock.Retry{MaxRetries: 2}.Middleware }},
+	{"Timeout", false, func() message.HandlerMiddleware { return stock.Timeout(patience) }},
+	{"Recoverer", false, func() message.HandlerMiddleware { return stock.Recoverer }},
+	{"InstantAck", false, func() message.HandlerMiddleware { return stock.InstantAck }},
+	{"IgnoreErrors", false, func() message.HandlerMiddleware { return stock.NewIgnoreErrors([]error{errBroken}).Middleware }},
+	{"PoisonQueue", false, func() message.HandlerMiddleware {
+		poison, _ := stock.PoisonQueue(&sink{}, "poison")
+		return poison
+	}},
+	{"Duplicator", true, func() message.HandlerMiddleware { return stock.Duplicator }},
+	{"Deduplicator", true, func() message.HandlerMiddleware { return (&stock.Deduplicator{Repository: &seenKeys{}}).Middleware }},
+}
+
+// The handler writes, fails the first time, and writes again. Under any two of
+// Watermill's middleware, on either side of Millrace's, it must end with both
+// writes made once, or with neither and a dead letter that says why.
+func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	type chain struct {
+		source source
+		loud   bool
+	}
+	chains := map[string]chain{}
+	// An InstantAck further out answers before the work is done, so that is counted apart.
+	var entered sync.WaitGroup
+	r.route(func(router *message.Router) {
+		for _, a := range stockMiddleware {
+			for _, b := range stockMiddleware {
+				for at := range 3 {
+					names := []string{a.name, b.name}
+					names = append(names[:at:at], append([]string{"Millrace"}, names[at:]...)...)
+					name := fmt.Sprint(names)
+					chains[name] = chain{make(source), a.loud || b.loud}
+					var failed atomic.Bool
+					h := router.AddHandler(name, "orders-"+name, once.Subscriber(chains[name].source), "", nil, once.Handler(
+						func(ctx context.Context, tx outbox.Tx, m *message.Message) ([]*message.Message, error) {
+							if err := r.effect(ctx, tx, m); err != nil {
+								return nil, err
+							}
+							if !failed.Swap(true) {
+								return nil, errBroken
+							}
+							return nil, r.effect(ctx, tx, m)
+						}))
+					stack := []message.HandlerMiddleware{a.build(), b.build()}
+					stack = append(stack[:at:at], append([]message.HandlerMiddleware{once.Middleware}, stack[at:]...)...)
+					done := sync.OnceFunc(entered.Done)
+					entered.Add(1)
+					h.AddMiddleware(func(next message.HandlerFunc) message.HandlerFunc {
+						return func(m *message.Message) ([]*message.Message, error) {
+							defer done()
+							return next(m)
+						}
+					})
+					h.AddMiddleware(stack...)
+				}
+			}
+		}
+	})
+	for name, c := range chains {
+		// Timeout leaves Duplicator's second run an ended context, which is a loud error.
+		require.Equal(t, name != "[Duplicator Timeout Millrace]", c.source.deliver(msg("k", name)), name)
+	}
+	entered.Wait()
+	r.until(inboxAtRest)
+
+	for name, c := range chains {
+		writes := r.Int(t, `SELECT count(*) FROM {schema}.effects WHERE id = $1`, name)
+		letters, err := r.dead.List(t.Context(), inbox.Filter{EventID: name}, inbox.Page{})
+		require.NoError(t, err)
+		if len(letters) == 0 {
+			require.EqualValues(t, 2, writes, name)
+			continue
+		}
+		require.Regexp(t, "Duplicator|Deduplicator|dropped it or acked it early", letters[0].Error, name)
+		if early := strings.Index(name, "InstantAck"); early >= 0 && early < strings.Index(name, "Millrace") {
+			// The inbox has its answer before the handler has run, so either may win.
+			require.Contains(t, []int64{0, 2}, writes, name)
+			continue
+		}
+		require.True(t, c.loud, "%s: %s", name, letters[0].Error)
+		require.Zero(t, writes, name)
+	}
+}
+
+func TestAHandlerLeftRunningByAMiddlewareCommitsNothing(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	written, abandoned := make(chan struct{}), make(chan struct{})
+	h := once.Handler(func(ctx context.Context, tx outbox.Tx, m *message.Message) ([]*message.Message, error) {
+		err := r.effect(ctx, tx, m)
+		close(written)
+		<-abandoned
+		<-time.After(50 * time.Millisecond) // still at work as the middleware returns
+		return nil, err
+	})
+	_, err := once.Middleware(func(m *message.Message) ([]*message.Message, error) {
+		go func() { _, _ = h(m) }()
+		<-written
+		defer close(abandoned)
+		return nil, nil
+	})(msg("k", "a"))
+	require.ErrorContains(t, err, "still running")
+	require.Empty(t, r.effects())
+}
+
+func TestHandleInsideMiddlewareSharesItsTransaction(t *testing.T) {
+	eachDriver(t, func(t *testing.T, r *rig) {
+		once := r.once()
+		r.serve(once, once.Handle(r.effect), once.Middleware, once.Middleware)
+		r.deliver(msg("k", "a"), msg("k", "a"))
+		require.Equal(t, []string{"a"}, r.effects())
+	})
+}
+
+type Reserve struct{ ID string }
+
+func TestCQRSProcessorsTakeEffectOnce(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	marshaler := cqrs.JSONMarshaler{}
+	var failed atomic.Bool
+	record := func(name string) func(context.Context, *Reserve) error {
+		return middleware.InTx(func(ctx context.Context, tx pgx.Tx, _ *Reserve) error {
+			err := r.effect(ctx, tx, msg("k", name))
+			if name == "command" && !failed.Swap(true) {
+				return errBroken
+			}
+			return err
+		})
+	}
+	sources := map[string]source{"command": make(source), "first": make(source), "second": make(source), "group": make(source)}
+	r.route(func(router *message.Router) {
+		router.AddMiddleware(once.Middleware)
+		commands, err := cqrs.NewCommandProcessorWithConfig(router, cqrs.CommandProcessorConfig{
+			GenerateSubscribeTopic: func(cqrs.CommandProcessorGenerateSubscribeTopicParams) (string, error) { return "orders", nil },
+			SubscriberConstructor: func(p cqrs.CommandProcessorSubscriberConstructorParams) (message.Subscriber, error) {
+				return once.Subscriber(sources[p.HandlerName]), nil
+			},
+			Marshaler: marshaler, AckCommandHandlingErrors: true,
+		})
+		require.NoError(t, err)
+		require.NoError(t, commands.AddHandlers(cqrs.NewCommandHandler("command", record("command"))))
+
+		events, err := cqrs.NewEventProcessorWithConfig(router, cqrs.EventProcessorConfig{
+			GenerateSubscribeTopic: func(cqrs.EventProcessorGenerateSubscribeTopicParams) (string, error) { return "orders", nil },
+			SubscriberConstructor: func(p cqrs.EventProcessorSubscriberConstructorParams) (message.Subscriber, error) {
+				return once.Subscriber(sources[p.HandlerName]), nil
+			},
+			Marshaler: marshaler,
+		})
+		require.NoError(t, err)
+		require.NoError(t, events.AddHandlers(cqrs.NewEventHandler("first", record("first")), cqrs.NewEventHandler("second", record("second"))))
+
+		groups, err := cqrs.NewEventGroupProcessorWithConfig(router, cqrs.EventGroupProcessorConfig{
+			GenerateSubscribeTopic: func(cqrs.EventGroupProcessorGenerateSubscribeTopicParams) (string, error) { return "orders", nil },
+			SubscriberConstructor: func(cqrs.EventGroupProcessorSubscriberConstructorParams) (message.Subscriber, error) {
+				return once.Subscriber(sources["group"]), nil
+			},
+			Marshaler: marshaler,
+		})
+		require.NoError(t, err)
+		require.NoError(t, groups.AddHandlersGroup("group", cqrs.NewGroupEventHandler(record("group 1")), cqrs.NewGroupEventHandler(record("group 2"))))
+	})
+	m, err := marshaler.Marshal(&Reserve{"o-1"})
+	require.NoError(t, err)
+	for range 2 {
+		for _, s := range sources {
+			require.True(t, s.deliver(m))
+		}
+	}
+	r.until(inboxEmpty)
+	require.ElementsMatch(t, []string{"command", "first", "second", "group 1", "group 2"}, r.effects())
+}
