@@ -32,8 +32,8 @@ type Step[D any] struct {
 	// either refuses it from then on, or reports that it had been done.
 	Undo Action[D]
 	// Timeout is how long each command of the step may go unanswered, by the
-	// database's clock; a minute if zero. If set, it also limits each SQL statement
-	// of a local action.
+	// database's clock; a minute if zero. It also limits each SQL statement of a
+	// local action.
 	Timeout time.Duration
 	// Attempts is how often an undo, a cancellation, or a command past the pivot is
 	// sent, Timeout apart, before the saga is stuck; 5 if zero.

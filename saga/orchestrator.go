@@ -156,9 +156,9 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 	default:
 		d := driver{plan: p, state: &r.state, now: r.age(), policy: o.policy}
 		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
-			var limit time.Duration
+			limit := defaultTimeout
 			if r.Phase != ending {
-				limit = p.steps[p.index(r.Step)].limit
+				limit = p.steps[p.index(r.Step)].timeout
 			}
 			return s.guard(ctx, limit, func() error { return work(ctx, s.tx) })
 		}

@@ -19,10 +19,11 @@ import (
 )
 
 const (
-	maxSteps     = 100
-	maxNameBytes = 100
-	maxIDBytes   = 255
-	maxTimeout   = 10 * 365 * 24 * time.Hour
+	maxSteps       = 100
+	maxNameBytes   = 100
+	maxIDBytes     = 255
+	defaultTimeout = time.Minute
+	maxTimeout     = 10 * 365 * 24 * time.Hour
 )
 
 // plan is a Definition that has been checked, without its type.
@@ -37,10 +38,9 @@ type plan struct {
 type planStep struct {
 	name     string
 	do, undo *action
-	// limit is the Timeout as it was given.
-	timeout, limit time.Duration
-	attempts       int
-	pivot          bool
+	timeout  time.Duration
+	attempts int
+	pivot    bool
 }
 
 func (d Definition[D]) plan() (*plan, error) {
@@ -49,7 +49,7 @@ func (d Definition[D]) plan() (*plan, error) {
 		p.names = append(p.names, s.Name)
 		p.steps = append(p.steps, planStep{
 			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot,
-			timeout: cmp.Or(s.Timeout, time.Minute), limit: s.Timeout, attempts: cmp.Or(s.Attempts, 5),
+			timeout: cmp.Or(s.Timeout, defaultTimeout), attempts: cmp.Or(s.Attempts, 5),
 		})
 	}
 	if d.OnEnd != nil {

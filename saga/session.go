@@ -57,7 +57,8 @@ func (s *session) disarm() {
 var errSwallowed = errors.New("a statement failed and its error was not returned")
 
 // guard runs fn, and rolls back its writes alone if it fails. Trouble that is not
-// fn's own is fatal: the middleware knows what to do about it.
+// fn's own is fatal: the middleware knows what to do about it. The limit, if any, is
+// left to the server, since a context that ends would take the connection with it.
 func (s *session) guard(ctx context.Context, limit time.Duration, fn func() error) (failure, fatal error) {
 	if s.arm(); limit > 0 {
 		s.batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(limit.Milliseconds(), math.MaxInt32))

@@ -1,0 +1,312 @@
+package saga
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// world is one saga, its participant and a network that may delay, repeat and lose
+// anything. It uses the real transitions, meetings and wire format.
+type world struct {
+	t     *rapid.T
+	def   Definition[[]int]
+	plan  *plan
+	state state
+	now   time.Duration
+
+	commands, replies []*message.Message
+	claimed           map[string]bool
+	meetings          map[uuid.UUID]*meeting
+
+	// healthy: nothing fails any more. missing: the definition is not deployed.
+	healthy, missing bool
+	effects          []effect
+	undone           []int
+	ends             []Outcome
+	mustCompensate   bool
+}
+
+type effect struct {
+	done, undone bool
+	key          string
+}
+
+func newWorld(t *rapid.T) *world {
+	w := &world{t: t, claimed: map[string]bool{}, meetings: map[uuid.UUID]*meeting{}}
+	n := rapid.IntRange(1, 5).Draw(t, "steps")
+	pivot := n - rapid.IntRange(0, n).Draw(t, "pivot from the end")
+	w.effects = make([]effect, n)
+	w.def = Definition[[]int]{Name: "s", Version: 1, OnEnd: func(_ context.Context, _ pgx.Tx, _ []int, o Outcome) error {
+		err := w.fate()
+		if err == nil {
+			w.ends = append(w.ends, o)
+		}
+		return err
+	}}
+	for i := range n {
+		cmd, request := Command[int, int]{Name: fmt.Sprint("c", i), Topic: "t"}, func([]int) int { return i }
+		step := Step[[]int]{Name: fmt.Sprint("s/", i), Pivot: i == pivot, Attempts: 2, Undo: Send(cmd, request)}
+		step.Do = Call(cmd, request, func(data *[]int, result int) {
+			if *data = append(*data, result); w.fate() != nil {
+				panic("cannot keep it")
+			}
+		})
+		if rapid.IntRange(0, 3).Draw(t, "local") == 3 {
+			step.Do = Local(func(ctx context.Context, _ pgx.Tx, data *[]int) error {
+				*data = append(*data, i)
+				return w.do(i, IdempotencyKey(ctx))
+			})
+			if rapid.Bool().Draw(t, "local undo") {
+				step.Undo = Local(func(context.Context, pgx.Tx, *[]int) error { return w.undo(i, PastAction{true, w.effects[i].key}) })
+			}
+		}
+		if i > pivot || rapid.IntRange(0, 3).Draw(t, "no undo") == 3 {
+			step.Undo = Action[[]int]{}
+		}
+		w.def.Steps = append(w.def.Steps, step)
+	}
+	var err error
+	w.plan, err = w.def.plan()
+	require.NoError(t, err)
+	w.state = w.plan.begin("id", uuid.UUID{1}, time.Unix(0, 0), "replies", []byte("[]"))
+	w.receive(wake{})
+	return w
+}
+
+func (w *world) fate() error {
+	if w.healthy {
+		return nil
+	}
+	return rapid.SampledFrom([]error{nil, nil, nil, nil, errors.New("broken"), Reject("no")}).Draw(w.t, "fate")
+}
+
+// The checks in do and undo use Errorf, since the driver would recover a Fatalf.
+func (w *world) do(i int, key string) error {
+	e := &w.effects[i]
+	if e.done || e.undone || e.key != "" && e.key != key || i > 0 && !w.effects[i-1].done || w.state.Finished {
+		w.t.Errorf("step %d ran with key %s after %+v, in a saga that is %s", i, key, w.effects, w.state.status())
+	}
+	err := w.fate()
+	e.key, e.done = key, err == nil
+	return err
+}
+
+func (w *world) undo(i int, action PastAction) error {
+	e := &w.effects[i]
+	if e.undone || action.Committed != e.done || e.key != "" && e.key != action.IdempotencyKey {
+		w.t.Errorf("undo %d was told %+v after %+v", i, action, *e)
+	}
+	err := w.fate()
+	if err == nil {
+		e.undone, w.undone = true, append(w.undone, i)
+	}
+	return err
+}
+
+func onWire(e outbox.Event) *message.Message {
+	msg := message.NewMessage(outbox.NewID(), e.Payload)
+	msg.Metadata = e.Headers
+	msg.Metadata[millrace.MetaType] = e.Type
+	return msg
+}
+
+func (w *world) receive(in input) {
+	before := w.state.status()
+	if w.missing && !w.state.Finished {
+		w.state.hold(in, w.now, "missing")
+	} else {
+		d := driver{plan: w.plan, state: &w.state, now: w.now, policy: queue.Policy{MaxAttempts: 2, MinBackoff: 1, MaxBackoff: 1}}
+		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
+			return work(context.Background(), nil), nil
+		}
+		require.NoError(w.t, d.receive(in))
+		for _, c := range d.sent {
+			w.commands = append(w.commands, onWire(c.event()))
+		}
+		require.False(w.t, before.Finished() && (w.state.status() != before || len(d.sent) > 0), "a finished saga moved")
+	}
+	raw, err := json.Marshal(w.state)
+	require.NoError(w.t, err)
+	w.state = state{ID: w.state.ID, Data: w.state.Data}
+	require.NoError(w.t, json.Unmarshal(raw, &w.state))
+
+	r := record{state: w.state}
+	_, due := r.schedule(time.Hour)
+	require.True(w.t, due >= 0 || r.status() == Stuck && r.Problem != "", "the saga is stranded: %s", raw)
+}
+
+func (w *world) deliverCommand(msg *message.Message) {
+	c, err := parseCommand(msg)
+	require.NoError(w.t, err)
+	if w.claimed[msg.UUID] {
+		return
+	}
+	if w.meetings[c.key] == nil {
+		w.meetings[c.key] = &meeting{state: stepOpen}
+	}
+	a, err := w.meetings[c.key].meet(c, time.Unix(0, 0), func(action PastAction) ([]byte, error) {
+		i := int(c.payload[0] - '0')
+		if c.kind == undoing {
+			return nil, w.undo(i, action)
+		}
+		return c.payload, w.do(i, c.key.String())
+	})
+	if err == nil {
+		w.claimed[msg.UUID], w.replies = true, append(w.replies, onWire(c.replyEvent(a)))
+	}
+}
+
+func (w *world) deliverReply(msg *message.Message) {
+	_, in, err := parseInput(msg)
+	require.NoError(w.t, err)
+	w.receive(in)
+}
+
+// pick favours the newest. Messages stay on the network, so any can come late, twice or never.
+func (w *world) pick(from []*message.Message, deliver func(*message.Message)) {
+	if len(from) > 0 {
+		deliver(from[len(from)-1-rapid.IntRange(0, len(from)-1).Draw(w.t, "age")])
+	}
+}
+
+func (w *world) expire() {
+	w.now = max(w.now, w.state.Deadline)
+	w.receive(wake{})
+}
+
+func (w *world) act(action string) {
+	switch s := &w.state; action {
+	case "exchange":
+		w.pick(w.commands, w.deliverCommand)
+		w.pick(w.replies, w.deliverReply)
+	case "command":
+		w.pick(w.commands, w.deliverCommand)
+	case "reply":
+		w.pick(w.replies, w.deliverReply)
+	case "deadline":
+		w.expire()
+	case "wake":
+		w.receive(wake{})
+	case "resume":
+		s.Resume = s.Stuck
+	case "deploy":
+		w.missing = !w.missing
+	case "abort":
+		if !s.NoReturn && !s.Back {
+			i := w.plan.index(s.Step)
+			step := w.plan.steps[i]
+			s.Abort, w.mustCompensate = "stop", w.mustCompensate || step.undo != nil || !step.pivot && i < len(w.effects)-1
+		}
+	}
+}
+
+// heal loses whatever is on its way, and from then on delivers everything.
+func (w *world) heal() {
+	w.healthy, w.missing = true, false
+	commands, replies := len(w.commands), len(w.replies)
+	for range 100 {
+		switch {
+		case w.state.Finished:
+			return
+		case commands < len(w.commands):
+			w.deliverCommand(w.commands[commands])
+			commands++
+		case replies < len(w.replies):
+			w.deliverReply(w.replies[replies])
+			replies++
+		default:
+			w.state.Resume = w.state.Stuck
+			w.expire()
+		}
+	}
+	w.t.Fatalf("the saga never finished: %+v", w.state)
+}
+
+func TestEverySagaEndsCompletedOrFullyCompensatedInAnyInterleaving(t *testing.T) {
+	t.Parallel()
+	actions := rapid.SliceOfN(rapid.SampledFrom([]string{
+		"exchange", "deadline", "exchange", "command", "reply", "exchange", "deadline", "wake", "resume", "deploy", "abort",
+	}), 4, 60)
+	seen := map[EntryKind]bool{}
+	rapid.Check(t, func(t *rapid.T) {
+		for range 10 {
+			w := newWorld(t)
+			for _, action := range actions.Draw(t, "actions") {
+				w.act(action)
+			}
+			w.heal()
+			for _, msg := range w.commands {
+				w.deliverCommand(msg)
+			}
+			for _, msg := range w.replies {
+				w.deliverReply(msg)
+			}
+			w.audit()
+			for _, e := range w.state.History {
+				seen[e.Kind] = true
+			}
+		}
+	})
+	require.Len(t, seen, 16, "every kind of thing must have happened: %v", seen)
+}
+
+func (w *world) audit() {
+	require.Equal(w.t, []Outcome{w.state.outcome()}, w.ends)
+	if w.state.status() == Completed {
+		require.False(w.t, w.mustCompensate, "an abort was lost")
+		data, err := decode[[]int]("data", w.state.Data)
+		require.NoError(w.t, err)
+		require.Len(w.t, data, len(w.effects), "each result is kept once")
+		for i, e := range w.effects {
+			require.True(w.t, e.done && !e.undone && data[i] == i, "step %d: %+v, data %v", i, e, data)
+		}
+		return
+	}
+	require.Contains(w.t, []EntryKind{Rejected, TimedOut, Aborted}, w.ends[0].Cause)
+	for i, e := range w.effects {
+		step := w.plan.steps[i]
+		if step.undo != nil {
+			require.True(w.t, !e.done || e.undone, "step %d was left done", i)
+		} else if step.pivot || i == len(w.effects)-1 {
+			require.False(w.t, e.done, "step %d cannot be undone, and was done", i)
+		}
+	}
+	require.True(w.t, slices.IsSortedFunc(w.undone, func(a, b int) int { return b - a }), "undone out of order: %v", w.undone)
+}
+
+func TestAnExpiredCommandIsNeverRunOnAForgottenStep(t *testing.T) {
+	t.Parallel()
+	for kind := range hoped {
+		m := meeting{state: stepOpen}
+		a, err := m.meet(&command{kind: kind, expires: time.Unix(1, 0)}, time.Unix(2, 0), nil)
+		require.NoError(t, err)
+		require.Equal(t, expired, a.Verdict)
+		require.Equal(t, stepOpen, m.state)
+	}
+}
+
+func TestALongHistoryKeepsItsBeginningAndItsEnd(t *testing.T) {
+	t.Parallel()
+	var s state
+	for i := range time.Duration(2 * maxEntries) {
+		s.note(i, Failed, "")
+	}
+	require.Len(t, s.History, maxEntries)
+	require.EqualValues(t, firstEntries-1, s.History[firstEntries-1].After)
+	require.EqualValues(t, 2*maxEntries-1, s.History[maxEntries-1].After)
+}
