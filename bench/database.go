@@ -40,9 +40,10 @@ func (t *trial) connect(ctx context.Context, databaseURL string) (*pgxpool.Pool,
 	return pool, nil
 }
 
-// warm opens the pool's connections ahead of the timed part.
+// warm opens the pool's connections ahead of the timed part; fewer of them in a tiny run.
 func (t *trial) warm(ctx context.Context, pool *pgxpool.Pool) error {
-	for range max(int(poolSize*min(1, t.stack.scale*20)), 1) {
+	free := float64(poolSize - pool.Stat().AcquiredConns())
+	for range int(free * min(1, t.stack.scale*20)) {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
 			return err
