@@ -38,6 +38,7 @@ type walBuffer struct {
 	relation uint32
 	columns  [len(logColumns)]int
 	xid      uint32
+	tuple    [][]byte
 
 	mu             sync.Mutex
 	held           arrival
@@ -53,16 +54,15 @@ func (b *walBuffer) put(ctx context.Context, data []byte) (pglogrepl.LSN, error)
 	if len(data) == 0 {
 		return 0, errMalformed
 	}
+	if pglogrepl.MessageType(data[0]) == pglogrepl.MessageTypeInsert {
+		return 0, b.insert(ctx, data[1:])
+	}
 	msg, err := pglogrepl.Parse(data)
 	switch msg := msg.(type) {
 	case *pglogrepl.BeginMessage:
 		b.xid = msg.Xid
 	case *pglogrepl.RelationMessage:
 		err = b.describe(msg)
-	case *pglogrepl.InsertMessage:
-		if msg.RelationID == b.relation {
-			err = b.insert(ctx, msg.Tuple.Columns)
-		}
 	case *pglogrepl.CommitMessage:
 		b.arrived.Raise()
 		return msg.TransactionEndLSN, nil
@@ -85,13 +85,34 @@ func (b *walBuffer) describe(table *pglogrepl.RelationMessage) error {
 	return nil
 }
 
-func (b *walBuffer) insert(ctx context.Context, tuple []*pglogrepl.TupleDataColumn) error {
-	var v [len(logColumns)][]byte
-	for i, at := range b.columns {
-		if at >= len(tuple) || tuple[at].DataType != pglogrepl.TupleDataTypeBinary && tuple[at].DataType != pglogrepl.TupleDataTypeNull {
+// insert reads a row in place. pglogrepl would allocate twice for each column,
+// which is a quarter of all the relay's work.
+func (b *walBuffer) insert(ctx context.Context, data []byte) error {
+	const head = 4 + 1 + 2 // the table's oid, 'N' and the number of columns
+	if len(data) < head {
+		return errMalformed
+	}
+	if binary.BigEndian.Uint32(data) != b.relation {
+		return nil
+	}
+	b.tuple = b.tuple[:0]
+	for data = data[head:]; len(data) > 0; {
+		if data[0] == pglogrepl.TupleDataTypeNull {
+			b.tuple, data = append(b.tuple, nil), data[1:]
+			continue
+		}
+		if len(data) < 5 || int64(binary.BigEndian.Uint32(data[1:])) > int64(len(data)-5) {
 			return errMalformed
 		}
-		v[i] = tuple[at].Data
+		end := 5 + binary.BigEndian.Uint32(data[1:])
+		b.tuple, data = append(b.tuple, data[5:end]), data[end:]
+	}
+	var v [len(logColumns)][]byte
+	for i, at := range b.columns {
+		if at >= len(b.tuple) {
+			return errMalformed
+		}
+		v[i] = b.tuple[at]
 	}
 	if len(v[0]) != 8 || len(v[1]) != 8 {
 		return errMalformed

@@ -213,6 +213,7 @@ func (w *walSource) connect(ctx context.Context, name string) (conn *pgconn.PgCo
 		cfg.RuntimeParams = map[string]string{}
 	}
 	cfg.RuntimeParams["replication"], cfg.RuntimeParams["application_name"] = "database", name
+	cfg.BuildFrontend = gatheringFrontend
 	if conn, err = pgconn.ConnectConfig(ctx, &cfg.Config); err == nil {
 		_, err = pglogrepl.IdentifySystem(ctx, conn)
 	}
