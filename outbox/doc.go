@@ -14,6 +14,8 @@
 // broker refuses is parked, with later events of its key behind it, and tried
 // again until it goes through; other keys carry on.
 //
+// The relay polls the table, or in [ModeWAL] streams it by logical replication.
+//
 // Use [SQL] for a transaction of database/sql or watermill-sql, and
 // [Writer.Publisher] where a Watermill publisher is wanted. Package middleware
 // is the other half: it turns "at least once" into one effect.
