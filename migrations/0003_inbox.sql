@@ -23,6 +23,9 @@ CREATE TABLE {schema}.inbox (
     UNIQUE (event_id, consumer, handler)
 );
 CREATE INDEX inbox_dead ON {schema}.inbox (seq) WHERE due_at IS NULL;
+-- For counts and ages. The collation and the function keep other statements from
+-- choosing it while the table is empty and every index looks as good.
+CREATE INDEX inbox_backlog ON {schema}.inbox (consumer COLLATE "POSIX", num_nulls(due_at), stored_at) INCLUDE (due_at);
 
 -- One row for each lane that has stored messages. Whoever changes a lane's
 -- messages locks its row first, so none is missed and seq is the order of commit.
