@@ -17,16 +17,18 @@ import (
 	"github.com/millrace-go/millrace/internal/devstack"
 )
 
-// startBroker does nothing if the trial has a broker. A new kfake for each trial
-// keeps earlier trials' records out of the heap.
-func (t *trial) startBroker(opts ...kfake.Opt) error {
+// startBroker does nothing if the trial has a broker. kfake gets files, as Kafka has:
+// in memory, its growing log would take a third of a relay's time, and unevenly.
+func (t *trial) startBroker() error {
 	if t.stack.apache != nil {
 		t.brokers = t.stack.apache.Brokers
 	}
 	if t.brokers != nil {
 		return nil
 	}
-	fake, err := devstack.StartFakeKafka(opts...)
+	dir := filepath.Join(t.stack.dir, t.name)
+	t.cleanup(func() error { return os.RemoveAll(dir) })
+	fake, err := devstack.StartFakeKafka(kfake.DataDir(dir))
 	if err != nil {
 		return err
 	}
@@ -36,13 +38,6 @@ func (t *trial) startBroker(opts ...kfake.Opt) error {
 		return nil
 	})
 	return nil
-}
-
-// startBrokerOnDisk is for backlogs of gigabytes, which kfake would keep in memory.
-func (t *trial) startBrokerOnDisk() error {
-	dir := filepath.Join(t.stack.dir, t.name)
-	t.cleanup(func() error { return os.RemoveAll(dir) })
-	return t.startBroker(kfake.DataDir(dir))
 }
 
 func (t *trial) createTopics(ctx context.Context, partitions int, topics []string) error {

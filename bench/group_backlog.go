@@ -34,12 +34,9 @@ func init() {
 
 // drainApart is drain with the relay in a process of its own, to learn its memory.
 func drainApart(name string, shape shape) *side {
-	settings := "Backlog: the peak resident memory of a process that runs only the relay. kfake keeps these records on disk."
+	settings := "Backlog: the peak resident memory of a process that runs only the relay."
 	return &side{name: name, settings: []string{settings, ourOutbox.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
 		t.profiled = false // this process holds only the broker
-		if err := t.startBrokerOnDisk(); err != nil {
-			return nil, err
-		}
 		w, err := ourOutbox.backlog(ctx, t, shape)
 		if err != nil {
 			return nil, err

@@ -63,7 +63,7 @@ func (s *stack) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	broker := "kfake in the benchmark's process"
+	broker := "kfake in the benchmark's process, with its log in files"
 	if s.broker == "apache" {
 		broker = "Apache Kafka " + devstack.ApacheKafkaVersion + ", one broker"
 		fmt.Fprintln(s.progress, "starting Apache Kafka")
@@ -81,8 +81,8 @@ func (s *stack) start(ctx context.Context) (err error) {
 	return s.warmUp(ctx)
 }
 
-// warmUp spares the first side the cost of memory that was never touched, which
-// can halve its rate, and has a JVM compile its hot paths.
+// warmUp spares the first side the cost of memory that was never touched, and has
+// a JVM compile its hot paths.
 func (s *stack) warmUp(ctx context.Context) error {
 	fmt.Fprintln(s.progress, "warming up")
 	sides := []*side{drain("", ourOutbox, standard(400_000))}
