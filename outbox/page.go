@@ -103,6 +103,17 @@ func (d *decoder) decode(seq int64, createdAt time.Time, id, topic, key, packed,
 	d.add(seq, r)
 }
 
+// storedHeaders packs the record's headers, less those that decode adds.
+func (r *Record) storedHeaders() []byte {
+	packed := []byte{}
+	for _, h := range r.Headers {
+		if h.Key != millrace.HeaderID && h.Key != millrace.MetaTime && h.Key != millrace.MetaKey {
+			packed = headers.Append(packed, h.Key, string(h.Value))
+		}
+	}
+	return packed
+}
+
 // keep copies b. Nil stays nil and empty stays empty: one is a tombstone.
 func (d *decoder) keep(b []byte) []byte {
 	if b == nil {

@@ -83,21 +83,28 @@ func (s *sender) parkBehindParked(ctx context.Context, events page) (page, error
 	return free, s.park(ctx, events, []failure{behind})
 }
 
-// park copies events out of the log, so that the cursor can pass them.
+// park copies events out of the log, so that the cursor can pass them. Their
+// topic and headers are those that the relay's format gave them.
 func (s *sender) park(ctx context.Context, events page, failures []failure) error {
 	if len(failures) == 0 {
 		return nil
 	}
 	var seqs []int64
+	var topics []string
+	var packed [][]byte
 	for _, f := range failures {
 		for _, i := range f.held {
-			seqs = append(seqs, events.seqs[i])
-			s.parkedTopics[events.records[i].Topic] = true
+			r := &events.records[i]
+			seqs, topics, packed = append(seqs, events.seqs[i]), append(topics, r.Topic), append(packed, r.storedHeaders())
+			s.parkedTopics[r.Topic] = true
 		}
 	}
 	b := s.lease.begin()
 	b.Queue(`INSERT INTO {schema}.outbox_parked (seq, created_at, id, topic, key, headers, payload)
-		SELECT * FROM {schema}.outbox WHERE seq = ANY($1::bigint[]) ON CONFLICT DO NOTHING`, seqs)
+		SELECT seq, created_at, id, sent.topic, key, sent.headers, payload
+		FROM unnest($1::bigint[], $2::text[], $3::bytea[]) sent(seq, topic, headers),
+			LATERAL (SELECT created_at, id, key, payload FROM {schema}.outbox WHERE seq = sent.seq OFFSET 0) logged
+		ON CONFLICT DO NOTHING`, seqs, topics, packed)
 	s.schedule(b, events, failures)
 	if err := b.Commit(ctx, s.db); err != nil {
 		return fmt.Errorf("park events: %w", err)

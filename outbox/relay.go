@@ -23,6 +23,8 @@ type RelayConfig struct {
 	Mode Mode
 	// WAL applies to ModeWAL.
 	WAL WALConfig
+	// Format is FormatMillrace if empty.
+	Format Format
 	// Retention is how long an event stays in the table; 3 days if zero. An event
 	// that is not yet sent stays however old it is.
 	Retention time.Duration
@@ -58,6 +60,9 @@ const minLease = 100 * time.Millisecond
 func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
 	schema, err := Writer{Schema: cfg.Schema}.schema()
 	if err != nil {
+		return nil, err
+	}
+	if cfg.Format, err = cfg.Format.parse(); err != nil {
 		return nil, err
 	}
 	cfg.Retention = cmp.Or(cfg.Retention, 72*time.Hour)

@@ -74,6 +74,7 @@ func (s *step) takeOn(steps <-chan step) {
 // wave sends or parks what it can of a page. It returns the rest, and what kept
 // the first of those from being sent.
 func (s *sender) wave(ctx context.Context, events page, giveUp bool) (rest page, trouble, err error) {
+	s.cfg.Format.apply(events.records)
 	if events, err = s.parkBehindParked(ctx, events); err != nil || len(events.seqs) == 0 {
 		return page{}, nil, err
 	}

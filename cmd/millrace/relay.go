@@ -24,7 +24,7 @@ type relayOptions struct {
 	kafka                             kafkaFlags
 	log                               logFlags
 	wal                               walFlags
-	partitioner                       string
+	partitioner, format               string
 	retention, lease, shutdownTimeout duration
 }
 
@@ -46,6 +46,7 @@ func relayCommand() *cobra.Command {
 	o.schema.register(flags)
 	o.kafka.register(flags)
 	o.wal.register(flags)
+	flags.StringVar(&o.format, "format", "millrace", "lay records out as this `tool` does: millrace, or debezium (its outbox event router)")
 	flags.StringVar(&o.partitioner, "partitioner", "java", "hash keys as this `client` does: java, or sarama (and watermill-kafka)")
 	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
@@ -95,6 +96,7 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 		Schema:          schema,
 		Mode:            mode,
 		WAL:             wal,
+		Format:          outbox.Format(o.format),
 		Retention:       time.Duration(o.retention),
 		Lease:           time.Duration(o.lease),
 		ShutdownTimeout: time.Duration(o.shutdownTimeout),
