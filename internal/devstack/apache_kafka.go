@@ -6,12 +6,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -36,12 +33,9 @@ type ApacheKafka struct {
 // StartApacheKafka starts a new, empty broker. It needs Java 17 or later, and
 // Maven the first time. The context bounds only the start.
 func StartApacheKafka(ctx context.Context, cfg ApacheKafkaConfig) (*ApacheKafka, error) {
-	if _, err := exec.LookPath("java"); err != nil {
-		return nil, fmt.Errorf("start Apache Kafka (install Java 17 or later, or set KAFKA_BROKERS): %w", err)
-	}
 	k := &ApacheKafka{}
 	var err error
-	if k.jars, err = cached(ctx, "kafka-"+ApacheKafkaVersion, downloadKafka); err != nil {
+	if k.jars, err = kafkaJars(ctx); err != nil {
 		return nil, err
 	}
 	if k.server, err = newServer("Kafka", syscall.SIGKILL); err != nil {
@@ -83,12 +77,7 @@ func (k *ApacheKafka) create(ctx context.Context, cfg ApacheKafkaConfig) error {
 		"transaction.state.log.replication.factor": "1",
 		"transaction.state.log.min.isr":            "1",
 	}
-	maps.Copy(settings, cfg.Settings)
-	var properties strings.Builder
-	for name, value := range settings {
-		fmt.Fprintf(&properties, "%s=%s\n", name, value)
-	}
-	if err := os.WriteFile(filepath.Join(k.server.dir, "server.properties"), []byte(properties.String()), 0o600); err != nil {
+	if err := writeProperties(filepath.Join(k.server.dir, "server.properties"), settings, cfg.Settings); err != nil {
 		return fmt.Errorf("configure Kafka: %w", err)
 	}
 
@@ -104,11 +93,7 @@ func (k *ApacheKafka) create(ctx context.Context, cfg ApacheKafkaConfig) error {
 // Java returns a command that runs one of Kafka's own programs, such as
 // org.apache.kafka.tools.consumer.ConsoleConsumer. Its log goes to stderr.
 func (k *ApacheKafka) Java(ctx context.Context, class string, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, "java", append([]string{
-		"-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-		"-XX:-UsePerfData", // a killed JVM would leave its counters in the temporary directory
-		"-cp", filepath.Join(k.jars, "*"), class,
-	}, args...)...)
+	return java(ctx, k.jars, nil, class, args...)
 }
 
 // Start brings a stopped broker back at the same address, with its data.
