@@ -83,6 +83,18 @@ func (s *Sandbox) String() string {
 	return fmt.Sprintf("%s\nThis run:   schema %s and topics %s, removed at the end", s.stack, s.Schema, s.Name("*"))
 }
 
+// Records counts what has been written to the run's topics.
+func (s *Sandbox) Records(ctx context.Context) (n int64, _ error) {
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(s.Brokers...))
+	if err != nil {
+		return 0, err
+	}
+	defer admin.Close()
+	ends, err := admin.ListEndOffsets(ctx, s.topics...)
+	ends.Each(func(end kadm.ListedOffset) { n += end.Offset })
+	return n, errors.Join(err, ends.Error())
+}
+
 // Close removes the run's schema, topics and groups, and stops private servers.
 func (s *Sandbox) Close() {
 	defer s.stack.Close()

@@ -1,0 +1,93 @@
+// Package inventory keeps the stock. A unit is free, reserved for an order that is
+// under way, or sold.
+package inventory
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/millrace-go/millrace/examples/checkout/services/contract"
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/saga"
+)
+
+// Tables creates the service's tables.
+const Tables = `
+	CREATE TABLE stock (
+		product  text PRIMARY KEY,
+		received integer NOT NULL,
+		free     integer NOT NULL,
+		reserved integer NOT NULL DEFAULT 0,
+		sold     integer NOT NULL DEFAULT 0
+	)`
+
+// NewRouter returns the service. Millrace's tables are in schema, or in the default if it is empty.
+func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber) (*message.Router, error) {
+	commands, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "inventory", Schema: schema},
+		saga.Handle(contract.Reserve, reserve), saga.HandleUndo(contract.Release, release))
+	if err != nil {
+		return nil, err
+	}
+	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory", Schema: schema})
+	if err != nil {
+		return nil, err
+	}
+	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
+	commands.Register(router, sub)
+	router.AddConsumerHandler("sell", contract.OrderEvents, once.Subscriber(sub), once.Handle(sell))
+	return router, nil
+}
+
+func reserve(ctx context.Context, tx pgx.Tx, items contract.Items) (saga.None, error) {
+	for _, line := range inLockOrder(items.Lines) {
+		tag, err := tx.Exec(ctx, `UPDATE stock SET free = free - $2, reserved = reserved + $2 WHERE product = $1 AND free >= $2`,
+			line.Product, line.Quantity)
+		if err != nil {
+			return saga.None{}, err
+		}
+		if tag.RowsAffected() == 0 {
+			return saga.None{}, saga.Reject("out of stock: " + line.Product) // rolls back the earlier lines
+		}
+	}
+	return saga.None{}, nil
+}
+
+func release(ctx context.Context, tx pgx.Tx, items contract.Items, action saga.PastAction) error {
+	if !action.Committed {
+		return nil // nothing was reserved, and now nothing will be
+	}
+	return update(ctx, tx, items.Lines, `UPDATE stock SET reserved = reserved - $2, free = free + $2 WHERE product = $1`)
+}
+
+func sell(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+	var order contract.OrderEnded
+	if err := json.Unmarshal(msg.Payload, &order); err != nil {
+		return inbox.Permanent(err)
+	}
+	if order.Status != contract.Confirmed {
+		return nil
+	}
+	return update(ctx, tx, order.Lines, `UPDATE stock SET reserved = reserved - $2, sold = sold + $2 WHERE product = $1`)
+}
+
+func update(ctx context.Context, tx pgx.Tx, lines []contract.Line, statement string) error {
+	var batch pgx.Batch
+	for _, line := range inLockOrder(lines) {
+		batch.Queue(statement, line.Product, line.Quantity)
+	}
+	return tx.SendBatch(ctx, &batch).Close()
+}
+
+// inLockOrder keeps two orders for the same products from deadlocking.
+func inLockOrder(lines []contract.Line) []contract.Line {
+	return slices.SortedFunc(slices.Values(lines), func(a, b contract.Line) int { return strings.Compare(a.Product, b.Product) })
+}
