@@ -17,6 +17,7 @@ import (
 	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
 // MaxPublishBytes is the limit on the messages of one Publish call together.
@@ -110,6 +111,10 @@ func newEntries(messages []*message.Message) ([]queue.Entry, error) {
 		if millrace.Time(msg).IsZero() {
 			msg = msg.Copy()
 			msg.Metadata[millrace.MetaTime] = time.Now().UTC().Format(millrace.TimeLayout)
+		}
+		if origin := telemetry.OriginOf(messages[i].Context()); origin.Parent != "" && msg.Metadata[telemetry.HeaderParent] == "" {
+			msg = msg.Copy()
+			origin.Stamp(msg.Metadata)
 		}
 		entries = append(entries, queue.Entry{Message: msg, Event: claims.NewEvent(msg.UUID, millrace.Time(msg))})
 	}

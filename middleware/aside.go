@@ -21,6 +21,7 @@ type sidelined struct {
 
 // setAside stores live messages in the inbox. For others the error is the answer.
 func (c *core) setAside(ctx context.Context, aside []sidelined) {
+	c.meters.sidelined(aside)
 	var live []*delivery
 	var entries []queue.Entry
 	for _, s := range aside {
@@ -60,6 +61,7 @@ func (c *core) setAside(ctx context.Context, aside []sidelined) {
 			q.Report(e.Event.ID, e.Failure)
 		}
 	}
+	c.meters.count(c.meters.stored, live[0], len(live))
 	live[0].live.feed.Wake()
 }
 

@@ -58,6 +58,7 @@ type core struct {
 	opts    pgx.TxOptions
 	policy  queue.Policy
 	noInbox bool
+	meters  *instruments
 }
 
 // New returns a consumer whose handlers get a pgx.Tx. Each message that is being
@@ -83,7 +84,7 @@ func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox}
+	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger)}
 	if c.policy, err = queue.Policy(cfg.Inbox).WithDefaults(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}

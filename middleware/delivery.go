@@ -38,6 +38,7 @@ type delivery struct {
 	lane     queue.Lane
 	attempts int
 	queue.History
+	tracing
 	// cleared: it is past probation.
 	cleared bool
 
@@ -134,7 +135,7 @@ func (d *delivery) begin(c *core, tx any) (*attempt, *message.Message) {
 	if from.CorrelationID == "" {
 		from.CorrelationID = from.ID
 	}
-	msg.SetContext(cause.With(context.WithValue(d.ctx, attemptKey{}, a), from))
+	msg.SetContext(cause.With(context.WithValue(d.traced(), attemptKey{}, a), from))
 	return a, msg
 }
 

@@ -185,6 +185,7 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 		return outcome{open: group, err: pg.Explain(err)}
 	}
 
+	c.meters.claimed(group)
 	for _, d := range group {
 		if d.event.Verdict == claims.Duplicate {
 			continue
@@ -208,11 +209,12 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 		return t
 	}
 
+	ctx, run := c.meters.start(ctx, t.open)
 	last, err := work(ctx, tx.Lend(ctx), t.open)
 	if err == nil {
 		err = tx.Commit(ctx, last...)
 	}
-	if err != nil {
+	if run.end(err); err != nil {
 		return outcome{open: t.open, err: err, ran: true}
 	}
 	return outcome{}

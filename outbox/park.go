@@ -161,7 +161,12 @@ func (t *term) retryParked(ctx context.Context) (more bool, err error) {
 	if err := b.Commit(ctx, t.db); err != nil || len(d.seqs) == 0 {
 		return false, err
 	}
-	outcome := sortOut(d.page, t.publisher.PublishBatch(ctx, d.records))
+	outcome := sortOut(d.page, t.publish(ctx, d.records))
+	defer func() {
+		if err != nil {
+			t.meters.repeated(ctx, len(outcome.sent))
+		}
+	}()
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}

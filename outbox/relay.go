@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -48,8 +49,10 @@ type Relay struct {
 	publisher BatchPublisher
 	wal       *walSource // nil in ModePoll
 	// guess: the publisher may not tell a refusal from an outage.
-	guess bool
-	log   *slog.Logger
+	guess  bool
+	log    *slog.Logger
+	meters *meters
+	state  atomic.Value // RelayState
 }
 
 const minLease = 100 * time.Millisecond
@@ -77,6 +80,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 		return nil, fmt.Errorf("outbox: Lease is %v, and must be at least %v", cfg.Lease, minLease)
 	}
 	r := &Relay{cfg: cfg, db: pg.Pgx(pool), schema: schema, log: cmp.Or(cfg.Logger, slog.Default()).With("schema", string(schema))}
+	r.meters = newMeters(schema)
 	if r.wal, err = newSource(pool, cfg); err != nil {
 		return nil, err
 	}
@@ -93,6 +97,7 @@ var databaseBackoff = pause.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Se
 // database and of the broker. It returns an error only if it cannot start for a
 // reason that waiting will not mend, such as a missing migration or privilege.
 func (r *Relay) Run(ctx context.Context) error {
+	defer r.observe(ctx)()
 	lease := newLease(r.db, r.schema, r.cfg.Lease)
 	started, failures := false, 0
 	for ctx.Err() == nil {
@@ -104,9 +109,10 @@ func (r *Relay) Run(ctx context.Context) error {
 		asked := time.Now()
 		saved, leading, err := r.acquire(ctx, lease)
 		if leading {
+			r.state.Store(RelayLeading)
 			r.log.Info("relay is leading")
 			err = r.lead(ctx, lease, asked, saved)
-		} else if err == nil && !started {
+		} else if err == nil && r.state.Swap(RelayStandingBy) != RelayStandingBy {
 			r.log.Info("relay is standing by")
 		}
 		if !started && time.Since(asked) < r.cfg.Lease && pg.Misconfigured(err) {
@@ -117,6 +123,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		}
 		wait := min(r.cfg.Lease/5, 250*time.Millisecond)
 		if err != nil && ctx.Err() == nil {
+			r.interrupted(ctx)
 			failures++
 			wait = databaseBackoff.After(failures)
 			r.log.Warn("relay is interrupted and will try again", "error", err)

@@ -52,6 +52,7 @@ func (s *sender) run(ctx context.Context, steps <-chan step) error {
 			}
 		}
 		s.sent.Store(new(step.after))
+		s.tally.pass()
 	}
 	return nil
 }
@@ -81,7 +82,8 @@ func (s *sender) wave(ctx context.Context, events page, giveUp bool) (rest page,
 	if err := ctx.Err(); err != nil {
 		return page{}, nil, err
 	}
-	errs := s.publisher.PublishBatch(ctx, events.records)
+	errs := s.publish(ctx, events.records)
+	s.tally.acknowledge(events.records, errs)
 	failedBefore := s.failed
 	if s.failed = nil; errs == nil {
 		return page{}, nil, nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
 const (
@@ -24,6 +25,7 @@ type term struct {
 	sent atomic.Pointer[position]
 	// parked wakes the loop that retries parked events.
 	parked pause.Signal
+	tally  tally
 }
 
 // lead reads, sends and saves side by side until ctx ends or the term fails.
@@ -66,6 +68,7 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
 	err := t.save(last, &saved)
+	r.meters.repeated(last, t.tally.unsaved())
 	if err == nil {
 		err = lease.release(last)
 	}
@@ -79,24 +82,26 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 }
 
 func (t *term) save(ctx context.Context, saved *position) error {
-	sent := *t.sent.Load()
-	if sent.equal(*saved) {
-		return nil
-	}
-	if err := t.lease.save(ctx, sent); err != nil {
-		return err
+	passed, sent := t.tally.passed.Load(), *t.sent.Load()
+	if !sent.equal(*saved) {
+		if err := t.lease.save(ctx, sent); err != nil {
+			return err
+		}
 	}
 	*saved = sent
+	t.tally.saved.Store(passed)
 	return nil
 }
 
 // repeat does a chore now, again at once while it reports more to do, and then
 // from time to time. A failure is logged and does not hold up the events.
 func (t *term) repeat(ctx context.Context, name string, every time.Duration, wake pause.Signal, chore func(context.Context) (more bool, err error)) {
+	failed := telemetry.Chore(name)
 	for ctx.Err() == nil {
 		more, err := chore(ctx)
 		switch {
 		case err != nil && ctx.Err() == nil:
+			failed()
 			t.log.Warn("relay could not "+name, "error", err)
 			pause.For(ctx, max(every, time.Second))
 		case !more:

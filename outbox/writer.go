@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
 // Writer stores events in the caller's transaction. The zero value is ready to
@@ -22,7 +23,7 @@ const statementBytes = 64 << 20
 // Add stores events in tx, in order. They exist if and only if tx commits. Up to
 // 64 MB of events take one round trip, and no events take none. If one event is
 // invalid, none is stored.
-func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) error {
+func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 	schema, err := w.schema()
 	if err != nil {
 		return err
@@ -34,6 +35,8 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) error {
 			return fmt.Errorf("outbox: %w: event %d of %d, on topic %.80q: %w", ErrInvalidEvent, i+1, len(events), events[i].Topic, err)
 		}
 	}
+	ctx, span := traceAdd(ctx, events, rows)
+	defer func() { telemetry.End(span, err) }()
 	for len(rows) > 0 {
 		n := 0
 		for size := 0; n < len(rows) && size < statementBytes; n++ {

@@ -145,7 +145,9 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 	return s.finish(ctx)
 }
 
-func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in input) error {
+func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in input) (err error) {
+	ctx, end := r.traceAdvance(ctx)
+	defer func() { end(err) }()
 	was, failures := r.status(), r.Failures
 	p, missing := o.planOf(r)
 	switch {
@@ -160,15 +162,15 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 			if r.Phase != ending {
 				limit = p.steps[p.index(r.Step)].timeout
 			}
-			return s.guard(ctx, limit, func() error { return work(ctx, s.tx) })
+			return s.guard(ctx, limit, func() error {
+				return r.traceLocal(ctx, func(ctx context.Context) error { return work(ctx, s.tx) })
+			})
 		}
 		if err := d.receive(in); err != nil {
 			return err
 		}
 		for _, c := range d.sent {
-			e := c.event()
-			e.CorrelationID = cmp.Or(r.Correlation, r.ID)
-			s.emit(ctx, e)
+			s.emit(ctx, c.event())
 		}
 	}
 

@@ -184,9 +184,11 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 		ctx := withCall(msgs[i].Context(), c.id, c.key, c.kind == undoing)
 		var fatal error
 		answer, err := steps[c.key].meet(c, now, func(action PastAction) (result []byte, failure error) {
-			failure, fatal = s.guard(ctx, 0, func() (err error) {
-				result, err = handlers[i].run(ctx, tx, c.payload, action)
-				return err
+			failure, fatal = s.guard(ctx, 0, func() error {
+				return c.traceCommand(ctx, func(ctx context.Context) (err error) {
+					result, err = handlers[i].run(ctx, tx, c.payload, action)
+					return err
+				})
 			})
 			return result, failure
 		})

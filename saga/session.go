@@ -91,6 +91,7 @@ func (s *session) emit(ctx context.Context, e outbox.Event) {
 		e.CorrelationID = from.CorrelationID
 	}
 	e.Headers[millrace.MetaCausationID] = from.ID
+	traceEvent(ctx, e)
 	s.events = append(s.events, e)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/telemetry"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -21,6 +22,8 @@ import (
 //
 // The id is text of at most 255 bytes. A database/sql transaction goes through outbox.SQL.
 func (d Definition[D]) Start(ctx context.Context, o *Orchestrator, tx outbox.Tx, id string, data D) (started bool, err error) {
+	ctx, span := startSpan(ctx, "start", d.Name, d.Name, id)
+	defer func() { telemetry.End(span, err) }()
 	raw, err := encode("its data", &data)
 	if err == nil {
 		started, err = o.start(ctx, tx, planKey{d.Name, d.Version}, id, raw)
@@ -40,6 +43,7 @@ func (o *Orchestrator) start(ctx context.Context, tx outbox.Tx, key planKey, id 
 		return false, err
 	}
 	s := p.begin(id, uuid.Must(uuid.NewV7()), time.Now(), o.cfg.ReplyTopic, data)
+	s.Trace = telemetry.OriginOf(ctx)
 	if from := cause.From(ctx).CorrelationID; from != "" {
 		s.Correlation = pg.Name(from)
 	}

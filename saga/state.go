@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
 // phase is what a saga is doing about its current step. Those that send a command
@@ -34,6 +35,8 @@ type state struct {
 	Steps       []string `json:"steps"`
 	ReplyTo     string   `json:"reply_to"`
 	Correlation string   `json:"correlation,omitempty"`
+	// Trace is the span of the start, which a deadline or a repair goes on from.
+	Trace telemetry.Origin `json:"trace,omitzero"`
 
 	progress
 	// Horizon is the latest deadline that any command has had.

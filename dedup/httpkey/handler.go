@@ -25,6 +25,9 @@ var conflictBackoff = pause.Backoff{Min: time.Millisecond, Max: 100 * time.Milli
 var errDatabase = errors.New("httpkey: the database is unavailable")
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var res *response
+	r, end := traceRequest(r)
+	defer func() { end(res) }()
 	res, err := h.answer(w, r)
 	if err != nil {
 		res = h.explain(r, err).response()

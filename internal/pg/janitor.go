@@ -6,6 +6,8 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
 const janitorRest = time.Minute
@@ -16,6 +18,7 @@ type Janitor struct {
 	log   *slog.Logger
 	name  string
 	clean func(context.Context) error
+	count func() // a failure
 	made  time.Time
 	due   atomic.Int64 // since made
 }
@@ -23,7 +26,7 @@ type Janitor struct {
 // NewJanitor returns a janitor that is due at once. The work ends by itself when
 // it is done or its pool is closed.
 func NewJanitor(log *slog.Logger, name string, clean func(context.Context) error) *Janitor {
-	return &Janitor{log: log, name: name, clean: clean, made: time.Now()}
+	return &Janitor{log: log, name: name, clean: clean, count: telemetry.Chore(name), made: time.Now()}
 }
 
 // Nudge starts the work, unless it is under way or ended less than a minute ago.
@@ -33,6 +36,7 @@ func (j *Janitor) Nudge() {
 	}
 	go func() {
 		if err := j.clean(context.Background()); err != nil && !Closed(err) {
+			j.count()
 			j.log.Warn("could not "+j.name, "error", err)
 		}
 		j.due.Store(int64(time.Since(j.made) + janitorRest))
