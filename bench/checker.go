@@ -21,7 +21,7 @@ func (w *workload) checker() func(*kgo.Record) error {
 		want, account := w.event(i), w.accounts[i]
 		id, headers := "", 0
 		for _, h := range r.Headers {
-			if h.Key == millrace.HeaderID {
+			if h.Key == millrace.HeaderID || h.Key == "id" { // the latter is Debezium's
 				id = string(h.Value)
 			} else if value, ok := want.headers[h.Key]; ok && value == string(h.Value) {
 				headers++

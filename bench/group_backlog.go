@@ -41,15 +41,15 @@ func drainApart(name string, shape shape) *side {
 		if err != nil {
 			return nil, err
 		}
-		var stop func() (float64, error)
+		var relay *child
 		got, err := t.timeArrivals(ctx, w, func() (err error) {
-			stop, err = startChild(ctx, t)
+			relay, err = startChild(ctx, t, outbox.RelayConfig{})
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		peak, err := stop()
+		peak, err := relay.stop()
 		if err != nil {
 			return nil, err
 		}
@@ -61,24 +61,34 @@ func drainApart(name string, shape shape) *side {
 const childVariable = "MILLRACE_BENCH_RELAY"
 
 type childConfig struct {
-	DatabaseURL, Schema string
-	Brokers             []string
+	DatabaseURL string
+	Brokers     []string
+	Relay       outbox.RelayConfig
 }
 
-// startChild returns a function that stops the relay and gives its peak in bytes.
-func startChild(ctx context.Context, t *trial) (stop func() (float64, error), err error) {
+// child is a relay in a process of its own.
+type child struct {
+	process *os.Process
+	log     *childLog
+	// stop ends the relay and gives its peak in bytes.
+	stop func() (float64, error)
+}
+
+func startChild(ctx context.Context, t *trial, relay outbox.RelayConfig) (*child, error) {
+	relay.Schema = t.name
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := json.Marshal(childConfig{DatabaseURL: t.stack.postgres.URL, Schema: t.name, Brokers: t.brokers})
+	cfg, err := json.Marshal(childConfig{DatabaseURL: t.stack.postgres.URL, Brokers: t.brokers, Relay: relay})
 	if err != nil {
 		return nil, err
 	}
 	var output strings.Builder
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), childVariable+"="+string(cfg))
-	cmd.Stdout, cmd.Stderr = &output, t.stack.progress
+	log := &childLog{others: t.stack.progress}
+	cmd.Stdout, cmd.Stderr = &output, log
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -95,13 +105,13 @@ func startChild(ctx context.Context, t *trial) (stop func() (float64, error), er
 		}
 		return nil
 	})
-	return func() (peak float64, err error) {
+	return &child{cmd.Process, log, func() (peak float64, err error) {
 		if err := errors.Join(stdin.Close(), <-exited); err != nil {
 			return 0, err
 		}
 		_, err = fmt.Sscan(output.String(), &peak)
 		return peak, err
-	}, nil
+	}}, nil
 }
 
 // childRelay runs until its input closes, as it does however the parent ends, and
@@ -117,7 +127,7 @@ func childRelay(ctx context.Context) error {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
-	slog.SetLogLoggerLevel(slog.LevelWarn)
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	pool, err := pgxpool.New(ctx, cfg.DatabaseURL)
 	if err != nil {
 		return err
@@ -128,7 +138,7 @@ func childRelay(ctx context.Context) error {
 		return err
 	}
 	defer publisher.Close()
-	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{Schema: cfg.Schema})
+	relay, err := outbox.NewRelay(pool, publisher, cfg.Relay)
 	if err != nil {
 		return err
 	}
@@ -147,7 +157,11 @@ func peakMemory() (bytes int64, err error) {
 		err = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
 		return usage.Maxrss, err
 	}
-	status, err := os.ReadFile("/proc/self/status")
+	return residentPeak(os.Getpid())
+}
+
+func residentPeak(pid int) (bytes int64, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return 0, err
 	}

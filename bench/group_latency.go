@@ -20,12 +20,14 @@ func init() {
 	}})
 }
 
+const latencyEvents = 5_000
+
 // latency times each event of a steady stream from its commit to the broker.
 func latency(name string, s sender) *side {
 	settings := "Latency: 1,000 transactions a second for 5 seconds, from sending COMMIT until a franz-go reader has the record. " +
 		"The first 1.5 seconds are left out."
 	return &side{name: name, settings: []string{settings, s.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
-		w, err := t.shop(ctx, s, standard(5_000))
+		w, err := t.shop(ctx, s, standard(latencyEvents))
 		if err != nil {
 			return nil, err
 		}

@@ -20,6 +20,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -68,6 +69,9 @@ func bench(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		if err := os.WriteFile(opts.cpuProfile, nil, 0o666); err != nil {
 			return fmt.Errorf("--cpuprofile: %w", err)
 		}
+	}
+	if !slices.ContainsFunc(groups, func(g group) bool { return !g.apache }) {
+		opts.broker = "apache"
 	}
 	s, err := startStack(ctx, opts, stderr)
 	if err != nil {

@@ -16,6 +16,8 @@ type group struct {
 	rank int
 	// optional groups run only under --all or --run.
 	optional bool
+	// apache groups run on Apache Kafka whatever --broker says.
+	apache   bool
 	measures []measure
 }
 

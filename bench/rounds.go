@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/millrace-go/millrace/internal/devstack"
 )
 
 // outcome is what came of a side: its figures in each round, up to a failure.
@@ -33,6 +35,19 @@ func (s *stack) run(ctx context.Context, groups []group) *report {
 func (s *stack) runGroup(ctx context.Context, g group) map[*side]outcome {
 	defer s.dropKept()
 	sides, outcomes := g.sides(), map[*side]outcome{}
+	if g.apache && s.apache == nil {
+		var err error
+		if s.apache, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{}); err != nil {
+			for _, side := range sides {
+				outcomes[side] = outcome{err: err}
+			}
+			return outcomes
+		}
+		defer func() {
+			s.apache.Close()
+			s.apache = nil
+		}()
+	}
 	for round := range s.rounds {
 		for _, side := range sides {
 			o := outcomes[side]

@@ -25,8 +25,11 @@ type trial struct {
 	pool *pgxpool.Pool
 	log  *slog.Logger
 
-	brokers  []string
-	topics   []string
+	brokers []string
+	topics  []string
+	// topicPrefix keeps the topics of later workloads apart from those of earlier ones.
+	topicPrefix string
+
 	profiled bool
 	logLevel slog.LevelVar
 	trips    atomic.Int64

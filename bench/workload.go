@@ -66,7 +66,7 @@ func (t *trial) workload(ctx context.Context, s shape) (*workload, error) {
 		w.metadata[fmt.Sprint("header-", i)] = string(text()[i*16:][:16])
 	}
 	for i := range s.topics {
-		w.topicNames = append(w.topicNames, fmt.Sprint(t.name, "_", i))
+		w.topicNames = append(w.topicNames, fmt.Sprint(t.topicPrefix, t.name, "_", i))
 	}
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(s.keys-1))
 	for i := range s.events {

@@ -1,0 +1,15 @@
+//go:build apachekafka && linux
+
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheSidesBesideDebeziumRunAndCheckOut(t *testing.T) {
+	t.Parallel()
+	args := []string{"--run", "^debezium/", "--scale", "0.001", "--rounds", "1"}
+	require.NoError(t, bench(t.Context(), args, t.Output(), t.Output()))
+}
