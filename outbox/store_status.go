@@ -36,12 +36,12 @@ type Status struct {
 	OverdueCapped bool      `json:"overdue_capped"`
 	OldestOverdue time.Time `json:"oldest_overdue_at,omitzero"`
 
-	// Cursor is the highest position that a relay has passed, and Sequence the last
-	// that was given to a writer.
-	Cursor   int64 `json:"cursor"`
-	Sequence int64 `json:"sequence"`
+	// Cursor is the highest position that a relay has passed.
+	Cursor int64 `json:"cursor"`
 	// Gaps counts the ranges below Cursor that an open transaction may still fill.
 	Gaps int64 `json:"gaps"`
+	// OldestGap is when the event that follows the first of them was added.
+	OldestGap time.Time `json:"oldest_gap_at,omitzero"`
 
 	// Leader is nil if no relay holds the lease.
 	Leader *Leader `json:"leader"`
@@ -62,20 +62,31 @@ const (
 // Status reads a bounded number of rows, however many there are.
 func (s *Store) Status(ctx context.Context) (Status, error) {
 	var st Status
-	var pending, parked, overdue *time.Time
+	var gap, parked, overdue *time.Time
 	var counted, last, inGaps int64
 	b := s.schema.Snapshot()
 	b.Queue(`SELECT now(), high, (SELECT count(*) FROM unnest(gaps)), (SELECT coalesce(max(seq), 0) FROM {schema}.outbox),
-			(SELECT last_value - (NOT is_called)::int FROM {schema}.outbox_seq),
 			(SELECT count(*) FROM (SELECT FROM {schema}.outbox WHERE seq > high ORDER BY seq LIMIT $1) o),
 			(SELECT count(*) FROM (SELECT FROM (SELECT unnest(gaps) AS gap LIMIT $2) g,
 				LATERAL (SELECT FROM {schema}.outbox WHERE seq >= lower(gap) AND seq < upper(gap) OFFSET 0) o LIMIT $1) o),
-			least(
-				(SELECT created_at FROM {schema}.outbox WHERE seq > high ORDER BY seq LIMIT 1),
-				(SELECT min(created_at) FROM (SELECT unnest(gaps) AS gap LIMIT $2) g,
-					LATERAL (SELECT created_at FROM {schema}.outbox WHERE seq >= lower(gap) AND seq < upper(gap) ORDER BY seq LIMIT 1) o))
+			(SELECT created_at FROM {schema}.outbox WHERE seq > lower(gaps) ORDER BY seq LIMIT 1)
 		FROM `+savedCursor+` saved`, countUpTo+1, gapsUpTo,
-	).Scan(&st.At, &st.Cursor, &st.Gaps, &last, &st.Sequence, &counted, &inGaps, &pending)
+	).Scan(&st.At, &st.Cursor, &st.Gaps, &last, &counted, &inGaps, &gap)
+	b.Queue(`SELECT created_at, `+resentMark+` FROM `+savedCursor+` saved,
+		LATERAL ((SELECT unnest(gaps) AS unsent LIMIT $1) UNION ALL SELECT int8range(high + 1, 9223372036854775807)) g,
+		LATERAL (SELECT created_at, headers FROM {schema}.outbox WHERE seq >= lower(unsent) AND seq < upper(unsent) ORDER BY seq LIMIT 1) o`, gapsUpTo,
+	).Each(func(row pg.Row) error {
+		var joined time.Time
+		var mark []byte
+		err := row.Scan(&joined, &mark)
+		if resent := resentAt(joined, mark); !resent.IsZero() {
+			joined = resent
+		}
+		if st.OldestPending.IsZero() || joined.Before(st.OldestPending) {
+			st.OldestPending = joined
+		}
+		return err
+	})
 	b.Queue(`SELECT (SELECT count(*) FROM (SELECT FROM {schema}.outbox_parked ORDER BY seq LIMIT $1) p),
 			(SELECT parked_at FROM {schema}.outbox_parked ORDER BY seq LIMIT 1)`, countUpTo+1).Scan(&st.Parked, &parked)
 	b.Queue(`SELECT count(*), count(*) FILTER (WHERE late), min(deliver_at) FILTER (WHERE late)
@@ -95,7 +106,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	st.Parked, st.ParkedCapped = capped(st.Parked)
 	st.Delayed, st.DelayedCapped = capped(st.Delayed)
 	st.Overdue, st.OverdueCapped = capped(st.Overdue)
-	st.OldestPending, st.OldestParked, st.OldestOverdue = orZero(pending), orZero(parked), orZero(overdue)
+	st.OldestGap, st.OldestParked, st.OldestOverdue = orZero(gap), orZero(parked), orZero(overdue)
 	return st, nil
 }
 

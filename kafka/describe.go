@@ -1,0 +1,76 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-go/millrace/kafka/internal/check"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+// DescribeTopic returns a topic's settings, for admin's Doctor. It creates nothing,
+// and fails only if the brokers cannot be asked.
+func (p *Publisher) DescribeTopic(ctx context.Context, name string) (outbox.TopicInfo, error) {
+	info := outbox.TopicInfo{Name: name, PublisherMaxBytes: p.maxRecordBytes, Err: check.Topic(name)}
+	if info.Err != nil {
+		return info, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+
+	askLayout := kmsg.NewPtrMetadataRequest()
+	askLayout.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	layout, err := askLayout.RequestWith(ctx, p.topics.client)
+	if err != nil {
+		return info, fmt.Errorf("kafka: describe topic %q: %w", name, err)
+	}
+	for _, topic := range layout.Topics {
+		info.Err = kerr.ErrorForCode(topic.ErrorCode)
+		for i, partition := range topic.Partitions {
+			if i == 0 || len(partition.Replicas) < info.Replicas {
+				info.Replicas = len(partition.Replicas)
+			}
+		}
+	}
+	if info.Err != nil {
+		if info.Missing = errors.Is(info.Err, kerr.UnknownTopicOrPartition); info.Missing {
+			info.Err = nil
+		}
+		return info, nil
+	}
+
+	askConfig := kmsg.NewPtrDescribeConfigsRequest()
+	askConfig.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}}
+	config, err := askConfig.RequestWith(ctx, p.topics.client)
+	if err != nil {
+		return info, fmt.Errorf("kafka: describe topic %q: %w", name, err)
+	}
+	settings := map[string]string{}
+	for _, resource := range config.Resources {
+		info.Err = kerr.ErrorForCode(resource.ErrorCode)
+		for _, setting := range resource.Configs {
+			if setting.Value != nil {
+				settings[setting.Name] = *setting.Value
+			}
+		}
+	}
+	// A number that a hosted service leaves out stays zero.
+	info.MaxBytes, _ = strconv.Atoi(settings["max.message.bytes"])
+	info.MinInSync, _ = strconv.Atoi(settings["min.insync.replicas"])
+	info.UncleanElection = settings["unclean.leader.election.enable"] == "true"
+	info.Compacted = strings.Contains(settings["cleanup.policy"], "compact")
+	ms, _ := strconv.ParseInt(settings["retention.ms"], 10, 64)
+	info.Retention = time.Duration(ms) * time.Millisecond
+	if ms > int64(math.MaxInt64/time.Millisecond) || info.Compacted && !strings.Contains(settings["cleanup.policy"], "delete") {
+		info.Retention = -1
+	}
+	return info, nil
+}
