@@ -94,6 +94,8 @@ func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]Info, err
 	const order = ` ORDER BY status_at DESC, id DESC, name DESC LIMIT $2`
 	var infos []Info
 	b := s.schema.Snapshot()
+	// A plan made while the table was empty would sort every saga of a status.
+	b.Queue(`SET LOCAL enable_sort = off`)
 	b.Queue(`SELECT `+strings.Replace(recordColumns, "data::text", "NULL::text", 1)+` FROM unnest($1::text[]) w,
 		LATERAL (SELECT * FROM {schema}.sagas WHERE `+c.sql+order+`) s`+order, c.args...).Each(func(row pg.Row) error {
 		r, err := scanRecord(row)

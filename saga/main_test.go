@@ -128,10 +128,10 @@ func (s *shop) await(id string, status saga.Status) saga.Info {
 	return s.until(id, func(info saga.Info) bool { return info.Status == status })
 }
 
-// expire lets a saga's deadline pass, by moving its start back.
-func (s *shop) expire(id string) {
+// expire lets the sagas' deadlines pass, by moving their starts back.
+func (s *shop) expire() {
 	s.home.Exec(s, `UPDATE {schema}.sagas SET started_at = started_at - interval '2 hours',
-		due_at = due_at - interval '2 hours', wake_at = wake_at - interval '2 hours' WHERE id = $1`, id)
+		due_at = due_at - interval '2 hours', wake_at = wake_at - interval '2 hours'`)
 }
 
 func note(ctx context.Context, tx pgx.Tx, db testenv.Database, what string) error {

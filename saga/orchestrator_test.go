@@ -129,7 +129,7 @@ func TestASagaWaitsVisiblyForItsDefinition(t *testing.T) {
 			s.start(trip, "1")
 			stop := s.orchestrate(other)
 			require.Contains(t, s.await("1", saga.Waiting).Problem, want)
-			s.expire("1") // its reply came in time, so the wait must not be held against it
+			s.expire() // its reply came in time, so the wait must not be held against it
 			stop()
 
 			other.Version = 2
@@ -163,11 +163,11 @@ func TestStaleDeadlinesAndLateRepliesAreIgnoredAndCounted(t *testing.T) {
 	s.answer(a, "rejected", "late")
 	ignored(2, saga.Running)
 
-	s.expire("1")
+	s.expire()
 	require.Equal(t, "false", next("unb").Metadata["saga_committed"])
 	s.answer(b, "ok", `"b"`)
 	ignored(3, saga.Compensating)
-	s.expire("1")
+	s.expire()
 	again := next("unb")
 	require.Equal(t, "true", again.Metadata["saga_committed"])
 	require.Equal(t, b.Metadata["saga_key"], again.Metadata["saga_key"])

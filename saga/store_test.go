@@ -60,8 +60,8 @@ func TestAStoreNeedsNoDefinitions(t *testing.T) {
 	require.True(t, info.Deadline.After(info.StartedAt))
 }
 
+// It is not parallel, since other tests' new schemas would have the plans made again.
 func TestPlansMadeOnEmptyTablesDoNotScanThemOnceFull(t *testing.T) {
-	t.Parallel()
 	s := newShop(t, func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 	s.home.Exec(t, `ALTER TABLE {schema}.sagas SET (autovacuum_enabled = off)`)
 	s.home.Exec(t, `VACUUM ANALYZE {schema}.sagas`)
