@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// PartVariable, when set, names the one part that this process is to run.
+// PartVariable names, if it is set, the one part that this process is to run.
 const PartVariable = "CHECKOUT_PART"
 
 // RunPart runs a part for the demo that started this process. The settings come on
@@ -97,14 +97,26 @@ func (p *processes) runOnce(ctx context.Context, part string) error {
 		return err
 	}
 	_ = json.NewEncoder(input).Encode(p.shop) // fails only if the child has exited
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
-	select {
-	case <-p.doom[part]:
-		err := cmd.Process.Kill()
-		<-exited
-		return err
-	case err := <-exited:
-		return errors.Join(fmt.Errorf("the process of %s ended by itself", part), err)
+	var status error
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		status = cmd.Wait()
+	}()
+
+	// It is spared until it has had time to take over from the last: kfake waits a
+	// whole minute for a consumer that dies while it is joining its group.
+	var doom chan struct{}
+	for joined := time.After(p.shop.SessionTimeout + 2*time.Second); ; {
+		select {
+		case <-joined:
+			doom = p.doom[part]
+		case <-doom:
+			err := cmd.Process.Kill()
+			<-exited
+			return err
+		case <-exited:
+			return errors.Join(fmt.Errorf("the process of %s ended by itself", part), status)
+		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// patience is how long the demo waits when nothing moves.
-	patience = time.Minute
+	// patience is how long the demo waits when nothing moves. A rebalance can take a minute.
+	patience = 2 * time.Minute
 	// underWay bounds the unfinished orders, so that none times out in a queue.
 	underWay = 100
 	// ordersPerKill paces chaos by progress, so that each kill hits a busy shop.
@@ -76,8 +76,11 @@ func (d *demo) rush(ctx context.Context) error {
 				last, moved = t, time.Now()
 			}
 			if bar.show(t, d.kills()); done && t.pending+t.unsettled == 0 {
-				break
+				return nil
 			}
+		}
+		if ctx.Err() == nil {
+			fmt.Fprintf(d.out, "\n  Nothing has moved for %v, so the audit sees unfinished work.\n", patience)
 		}
 		return ctx.Err()
 	})
