@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -14,8 +15,8 @@ import (
 type BatchConfig struct {
 	// Size is the most messages in a batch; 500 if zero.
 	Size int
-	// Workers is how many batches run at once; 1 if zero. Batches that change the
-	// same rows in different orders deadlock, and are then tried again.
+	// Workers is how many batches run at once; 4 if zero. Batches that change the
+	// same rows can deadlock, so after a conflict they run one at a time for a minute.
 	Workers int
 }
 
@@ -29,8 +30,9 @@ type BatchConfig struct {
 // subscriber must therefore have many messages in flight. Set the Concurrency of
 // kafka.Subscriber to twice Size; it has one message of a key in flight at a time.
 func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, tx T, msgs []*message.Message) error) message.NoPublishHandlerFunc {
-	b := &batcher{
-		core: c.core, size: cmp.Or(max(cfg.Size, 0), 500), workers: max(cfg.Workers, 1),
+	var b *batcher
+	b = &batcher{
+		core: c.core, size: cmp.Or(max(cfg.Size, 0), 500), workers: cmp.Or(max(cfg.Workers, 0), 4),
 		work: func(ctx context.Context, lent any, claimed []*delivery) (_ []*pg.Statement, err error) {
 			defer recovered(&err)
 			msgs := make([]*message.Message, len(claimed))
@@ -39,7 +41,9 @@ func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, 
 			}
 			tx, _ := lent.(T)
 			given := append([]*message.Message(nil), msgs...) // fn may sort or filter them
-			err = fn(ctx, tx, given)
+			if err = fn(ctx, tx, given); pg.Conflict(err) {
+				b.conflicted()
+			}
 			for _, msg := range msgs {
 				err = cmp.Or(err, nacked(msg))
 			}
@@ -58,6 +62,25 @@ type batcher struct {
 	mu      sync.Mutex
 	waiting []waiter
 	running int
+	// serialUntil is when batches may again run side by side.
+	serialUntil time.Time
+}
+
+const serialFor = time.Minute
+
+// room returns how many workers there may be. The caller holds the lock.
+func (b *batcher) room() int {
+	if !b.serialUntil.IsZero() && time.Now().Before(b.serialUntil) {
+		return 1
+	}
+	return b.workers
+}
+
+// conflicted makes the batches that follow take turns.
+func (b *batcher) conflicted() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.serialUntil = time.Now().Add(serialFor)
 }
 
 type waiter struct {
@@ -76,7 +99,7 @@ func (b *batcher) handle(msg *message.Message) error {
 	w := waiter{d, make(chan struct{})}
 	b.mu.Lock()
 	b.waiting = append(b.waiting, w)
-	if b.running < b.workers {
+	if b.running < b.workers && b.running < b.room() {
 		b.running++
 		go b.drain()
 	}
@@ -109,8 +132,7 @@ func (b *batcher) drain() {
 func (b *batcher) next() []waiter {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.waiting) == 0 {
-		b.waiting = nil
+	if len(b.waiting) == 0 || b.running > b.room() {
 		b.running--
 		return nil
 	}

@@ -106,6 +106,7 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 	d.event = claims.NewEvent(id, millrace.Time(msg))
 	if d.live != nil {
 		d.lane = d.queue.Lane(millrace.Key(msg), d.event.ID)
+		d.event.Lane = d.lane[:]
 	}
 	return d, nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -169,19 +168,10 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 	defer func() { t.lost = tx.Close() }()
 
 	events := make([]*claims.Event, len(group))
-	var lanes []queue.Lane
 	for i, d := range group {
-		if events[i] = &d.event; d.live != nil {
-			lanes = append(lanes, d.lane)
-		}
+		events[i] = &d.event
 	}
-	q := group[0].queue
-	statements := append(make([]*pg.Statement, 0, 2), c.Claim(q.Handler, events))
-	held := map[queue.Lane]bool{}
-	if len(lanes) > 0 {
-		statements = append(statements, q.Held(lanes, func(lane queue.Lane) { held[lane] = true }))
-	}
-	if err := tx.Send(ctx, statements...); err != nil {
+	if err := tx.Send(ctx, c.Claim(group[0].queue.Handler, events)); err != nil {
 		return outcome{open: group, err: pg.Explain(err)}
 	}
 
@@ -196,7 +186,7 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 			t.aside = append(t.aside, sidelined{delivery: d, err: d.noID})
 		case !d.Vouched:
 			t.aside = append(t.aside, sidelined{delivery: d, err: inbox.Permanent(claims.ErrTooOld)})
-		case d.live != nil && held[d.lane]:
+		case d.event.Held:
 			t.aside = append(t.aside, sidelined{delivery: d})
 		default:
 			t.open = append(t.open, d)

@@ -54,9 +54,15 @@ CREATE UNLOGGED TABLE {schema}.inbox_probation (
     PRIMARY KEY (event_id, consumer, handler)
 );
 
--- Those of the lanes that have stored messages. It runs in the handler's
--- transaction, so it pins its own plan, which must not depend on the table having
--- been empty.
+-- Whether a lane has stored messages, and which of many lanes have. These run in the
+-- handler's transaction, so they pin their own plans, which must not depend on the
+-- table having been empty.
+CREATE FUNCTION {schema}.inbox_holds(lane bytea) RETURNS boolean LANGUAGE plpgsql STABLE STRICT SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM {schema}.inbox_lanes l WHERE l.lane = $1;
+    RETURN FOUND;
+END $$;
+
 CREATE FUNCTION {schema}.inbox_held(lanes bytea[]) RETURNS SETOF bytea LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN

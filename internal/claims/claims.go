@@ -49,8 +49,8 @@ func New(db pg.DB, schemaName, consumer string, retention time.Duration, log *sl
 	l := &Ledger{
 		DB: db, Schema: schema, Consumer: consumer, Log: cmp.Or(log, slog.Default()).With("consumer", consumer),
 		retention: retention,
-		claimOne:  schema.SQL(claim(`(VALUES ($4::text, $5::timestamptz))`)),
-		claimMany: schema.SQL(claim(`unnest($4::text[], $5::timestamptz[])`)),
+		claimOne:  schema.SQL(claimOne),
+		claimMany: schema.SQL(claimMany),
 	}
 	l.pruner = pg.NewJanitor(l.Log, "prune processed_events", l.prune)
 	return l, nil
@@ -79,6 +79,10 @@ type Event struct {
 	Time *time.Time
 	// Verdict is set when the statement has run.
 	Verdict Verdict
+	// Lane, if set, asks whether the inbox has messages in it. Held is the answer,
+	// unless the event is a duplicate.
+	Lane []byte
+	Held bool
 }
 
 // NewEvent returns the claim to make for an id. A time that is zero or not after
@@ -94,45 +98,50 @@ func NewEvent(id string, at time.Time) Event {
 // handler. It waits for any transaction that is claiming one of them.
 func (l *Ledger) Claim(handler string, events []*Event) *pg.Statement {
 	l.pruner.Nudge()
-	s := &pg.Statement{SQL: l.claimOne, Args: []any{l.Consumer, handler, l.retention, events[0].ID, events[0].Time}}
-	if len(events) > 1 {
-		ids, times := make([]string, len(events)), make([]*time.Time, len(events))
-		for i, e := range events {
-			ids[i], times[i] = e.ID, e.Time
-		}
-		s.SQL, s.Args[3], s.Args[4] = l.claimMany, ids, times
-	}
-	for _, e := range events {
+	if len(events) == 1 {
+		e := events[0]
 		e.Verdict = Duplicate
+		s := &pg.Statement{SQL: l.claimOne, Args: []any{l.Consumer, handler, l.retention, e.ID, e.Time, e.Lane}}
+		return s.Each(func(row pg.Row) error { return row.Scan((*int)(&e.Verdict), &e.Held) })
 	}
-	var (
-		id     string
-		tooOld bool
-		next   int
-	)
+	ids, times, lanes := make([]string, len(events)), make([]*time.Time, len(events)), make([][]byte, len(events))
+	for i, e := range events {
+		ids[i], times[i], lanes[i] = e.ID, e.Time, e.Lane
+		e.Verdict, e.Held = Fresh, false
+	}
+	s := &pg.Statement{SQL: l.claimMany, Args: []any{l.Consumer, handler, l.retention, ids, times, lanes}}
+	var n, verdict int
+	var held bool
 	return s.Each(func(row pg.Row) error {
-		if err := row.Scan(&id, &tooOld); err != nil {
+		if err := row.Scan(&n, &verdict, &held); err != nil {
 			return err
 		}
-		// Rows come in the order given, so this search is one step as a rule.
-		for range events {
-			e := events[next%len(events)]
-			if next++; e.ID == id {
-				if e.Verdict = Fresh; tooOld {
-					e.Verdict = TooOld
-				}
-				return nil
-			}
-		}
-		return fmt.Errorf("claimed %q, which was not asked for; is the database's encoding UTF8?", id)
+		events[n-1].Verdict, events[n-1].Held = Verdict(verdict), held
+		return nil
 	})
 }
 
-func claim(events string) string {
-	return Insert(`(SELECT $1::text, $2::text, * FROM `+events+` e)`, "$3") + `
-		RETURNING event_id, CASE WHEN event_time < clock_timestamp() - interval '30 minutes'
-			THEN {schema}.maybe_pruned(consumer, handler, event_id, event_time) ELSE false END`
-}
+// verdict is 1 for Fresh and 2 for TooOld.
+const verdict = `CASE WHEN event_time < clock_timestamp() - interval '30 minutes'
+	THEN 1 + {schema}.maybe_pruned(consumer, handler, event_id, event_time)::int ELSE 1 END`
+
+// The inbox's functions answer for its table. They ride with the claim so that the
+// happy path pays no round trip for them, on any driver.
+var (
+	claimOne = Insert(`(VALUES ($1::text, $2::text, $4::text, $5::timestamptz))`, "$3") +
+		` RETURNING ` + verdict + `, coalesce({schema}.inbox_holds($6::bytea), false)`
+
+	// claimMany returns only the events that are not simply fresh. Both subqueries
+	// are hashed, and the first is skipped if every claim was made.
+	claimMany = `WITH claimed AS (` + Insert(`(SELECT $1::text, $2::text, * FROM unnest($4::text[], $5::timestamptz[]))`, "$3") +
+		` RETURNING event_id, ` + verdict + ` AS verdict)
+		SELECT * FROM (
+			SELECT n, CASE WHEN (SELECT count(*) < cardinality($4::text[]) FROM claimed) AND id NOT IN (SELECT event_id FROM claimed) THEN 0
+					WHEN id IN (SELECT event_id FROM claimed WHERE verdict = 2) THEN 2 ELSE 1 END AS verdict,
+				coalesce(lane IN (SELECT {schema}.inbox_held($6::bytea[])), false) AS held
+			FROM unnest($4::text[], $6::bytea[]) WITH ORDINALITY e(id, lane, n) OFFSET 0
+		) e WHERE verdict <> 1 OR held`
+)
 
 // Insert returns SQL that claims the rows of a relation whose columns are consumer,
 // handler, event id and event time, given the parameter that holds the retention.

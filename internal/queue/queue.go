@@ -43,18 +43,6 @@ func (q Queue) Lane(key, id string) Lane {
 	return Lane(sum[:16])
 }
 
-// Held returns a statement that finds which of the lanes have stored messages.
-func (q Queue) Held(lanes []Lane, found func(Lane)) *pg.Statement {
-	return q.Schema.Statement(`SELECT {schema}.inbox_held($1::bytea[])`, array(lanes)).Each(func(row pg.Row) error {
-		var lane []byte
-		if err := row.Scan(&lane); err != nil {
-			return err
-		}
-		found(Lane(lane))
-		return nil
-	})
-}
-
 func array(lanes []Lane) [][]byte {
 	out := make([][]byte, len(lanes))
 	for i := range lanes {
