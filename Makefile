@@ -19,9 +19,10 @@ demo: ## Run the checkout example; ARGS="--orders 500" passes flags
 test: ## Run the tests; RACE=1 adds the race detector
 	go test ./...
 
-test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Java and Maven, or KAFKA_BROKERS)
+test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Java, Maven and psql)
 	go run ./internal/devstack/withkafka sh -c \
 		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go run ./examples/checkout'
+	go test -count=1 -tags apachekafka -run Debezium ./bench
 
 bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
 	@go run ./bench $(ARGS)

@@ -14,27 +14,35 @@ import (
 
 const debeziumPrefix = "outbox.event."
 
-// Debezium's defaults poll every 500 ms, and Connect's keep one request in flight.
+// tuning is a way to set Debezium up. No one way is best at everything, so each
+// measure is against the one that does better at it.
+type tuning struct {
+	connector, producer map[string]string
+	jvm                 []string
+}
+
 var (
-	debeziumTuning = map[string]string{
-		"poll.interval.ms": "1", "max.batch.size": "4096", "max.queue.size": "16384", "extended.headers.enabled": "false",
-	}
-	connectTuning = map[string]string{
-		"producer.acks": "all", "producer.enable.idempotence": "true", "producer.max.in.flight.requests.per.connection": "5",
-		"producer.linger.ms": "0", "producer.batch.size": "262144", "producer.compression.type": "none",
-	}
-	debeziumJVM = []string{"-Xmx256m", "-XX:+UseParallelGC"}
+	bulkDebezium = tuning{
+		connector: map[string]string{"poll.interval.ms": "20", "max.batch.size": "16384", "max.queue.size": "65536"},
+		producer:  map[string]string{"producer.linger.ms": "10", "producer.batch.size": "1000000"},
+		jvm:       []string{"-Xmx1g", "-XX:+UseParallelGC"},
+	}.rival("Debezium tuned for throughput", backlogPhase)
+
+	promptDebezium = tuning{
+		connector: map[string]string{"poll.interval.ms": "1", "max.batch.size": "4096", "max.queue.size": "16384"},
+		producer:  map[string]string{"producer.linger.ms": "0", "producer.batch.size": "262144"},
+		jvm:       []string{"-Xmx256m", "-XX:+UseParallelGC"},
+	}.rival("Debezium tuned for latency and memory", latencyPhase, latencyPhase) // the JVM warms up in the first
 )
 
-var debeziumRouter = rival{
-	name: "Debezium", jvm: true,
-	sender: sender{
-		settings: fmt.Sprintf("Debezium %s: the outbox event router on pgoutput and a bytea payload, in standalone Kafka Connect, with %s, %s, and java %s.",
-			devstack.DebeziumVersion, listSettings(debeziumTuning), listSettings(connectTuning), strings.Join(debeziumJVM, " ")),
-		table: "outbox_events",
-		add:   addForDebezium,
-	},
-	launch: launchDebezium,
+func (c tuning) rival(name string, phases ...phase) rival {
+	c.connector["extended.headers.enabled"] = "false"
+	maps.Copy(c.producer, map[string]string{
+		"producer.acks": "all", "producer.enable.idempotence": "true", "producer.max.in.flight.requests.per.connection": "5",
+	})
+	settings := fmt.Sprintf("%s: %s's outbox event router on pgoutput and a bytea payload, in standalone Kafka Connect, with %s, %s, and java %s.",
+		name, devstack.DebeziumVersion, listSettings(c.connector), listSettings(c.producer), strings.Join(c.jvm, " "))
+	return rival{name: name, phases: phases, launch: c.launch, sender: sender{settings: settings, table: "outbox_events", add: addForDebezium}}
 }
 
 func listSettings(settings map[string]string) string {
@@ -45,7 +53,7 @@ func listSettings(settings map[string]string) string {
 	return strings.Join(pairs, ", ")
 }
 
-func launchDebezium(ctx context.Context, t *trial) (*process, error) {
+func (c tuning) launch(ctx context.Context, t *trial) (*process, error) {
 	err := t.exec(ctx, `CREATE TABLE outbox_events (
 		id uuid PRIMARY KEY, aggregatetype text NOT NULL, aggregateid text NOT NULL, payload bytea, header_0 text, header_1 text)`)
 	if err != nil {
@@ -57,7 +65,7 @@ func launchDebezium(ctx context.Context, t *trial) (*process, error) {
 
 		"transforms.outbox.table.fields.additional.placement": "header_0:header:header-0,header_1:header:header-1",
 	}
-	maps.Copy(connector, debeziumTuning)
+	maps.Copy(connector, c.connector)
 	// A slot that was left would keep the WAL of every later trial.
 	t.cleanup(func() error {
 		return t.exec(context.WithoutCancel(ctx), fmt.Sprintf(`
@@ -66,7 +74,7 @@ func launchDebezium(ctx context.Context, t *trial) (*process, error) {
 	})
 	debezium, err := devstack.StartDebezium(ctx, devstack.DebeziumConfig{
 		DatabaseURL: t.stack.postgres.URL, Brokers: t.brokers,
-		Connectors: map[string]map[string]string{t.name: connector}, Worker: connectTuning, JVM: debeziumJVM,
+		Connectors: map[string]map[string]string{t.name: connector}, Worker: c.producer, JVM: c.jvm,
 	})
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -43,7 +44,7 @@ func drainApart(name string, shape shape) *side {
 		}
 		var relay *child
 		got, err := t.timeArrivals(ctx, w, func() (err error) {
-			relay, err = startChild(ctx, t, outbox.RelayConfig{})
+			relay, err = startChild(ctx, t, childSettings{})
 			return err
 		})
 		if err != nil {
@@ -60,10 +61,18 @@ func drainApart(name string, shape shape) *side {
 // childVariable holds a childConfig, and makes this program a relay.
 const childVariable = "MILLRACE_BENCH_RELAY"
 
+// childSettings are those of outbox.RelayConfig that a side may change.
+type childSettings struct {
+	Mode          outbox.Mode
+	Format        outbox.Format
+	Lease, MaxLag time.Duration
+}
+
 type childConfig struct {
 	DatabaseURL string
 	Brokers     []string
-	Relay       outbox.RelayConfig
+	Schema      string
+	childSettings
 }
 
 // child is a relay in a process of its own.
@@ -74,13 +83,12 @@ type child struct {
 	stop func() (float64, error)
 }
 
-func startChild(ctx context.Context, t *trial, relay outbox.RelayConfig) (*child, error) {
-	relay.Schema = t.name
+func startChild(ctx context.Context, t *trial, settings childSettings) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := json.Marshal(childConfig{DatabaseURL: t.stack.postgres.URL, Brokers: t.brokers, Relay: relay})
+	cfg, err := json.Marshal(childConfig{DatabaseURL: t.stack.postgres.URL, Brokers: t.brokers, Schema: t.name, childSettings: settings})
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +146,9 @@ func childRelay(ctx context.Context) error {
 		return err
 	}
 	defer publisher.Close()
-	relay, err := outbox.NewRelay(pool, publisher, cfg.Relay)
+	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
+		Schema: cfg.Schema, Mode: cfg.Mode, Format: cfg.Format, Lease: cfg.Lease, WAL: outbox.WALConfig{MaxLag: cfg.MaxLag},
+	})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"syscall"
 	"time"
@@ -12,15 +13,15 @@ import (
 )
 
 func init() {
-	theirs := debeziumRouter.side()
+	bulk, prompt := bulkDebezium.side(), promptDebezium.side()
 	var measures []measure
 	for _, mode := range []outbox.Mode{outbox.ModePoll, outbox.ModeWAL} {
 		ours := relayRival(mode).side()
 		measures = append(measures,
-			measure{string(mode) + "-throughput", perSecond, ours, theirs, atLeast(2)},
-			measure{string(mode) + "-p99", p99, ours, theirs, atMost(0.5)},
-			measure{string(mode) + "-p50", p50, ours, theirs, target{}},
-			measure{string(mode) + "-memory", megabytes, ours, theirs, atMost(0.25)},
+			measure{string(mode) + "-throughput", perSecond, ours, bulk, atLeast(2)},
+			measure{string(mode) + "-p99", p99, ours, prompt, atMost(0.5)},
+			measure{string(mode) + "-p50", p50, ours, prompt, target{}},
+			measure{string(mode) + "-memory", megabytes, ours, prompt, atMost(0.25)},
 		)
 	}
 	register(group{name: "debezium", rank: 35, optional: true, apache: true, measures: measures})
@@ -31,18 +32,25 @@ const (
 
 	rivalSettings = "Beside Debezium: always on Apache Kafka, each side one process that sends Debezium's format. After a warm-up of 300,000 events " +
 		"it is paused while 300,000 more commit, 5,000 a transaction, and is timed from the broker's first record to its last. " +
-		"Latency follows in the same process, which a JVM has had one more run of. Memory is that process's resident peak, read on Linux."
+		"Latency follows in the same process, and Debezium has one run of it to warm up. Memory is that process's resident peak, read on Linux."
 )
 
 // rival is a sender that runs as a process of its own, through all of a trial.
 type rival struct {
 	name string
 	sender
-	// jvm: it needs a warm-up for small transactions too.
-	jvm bool
+	// phases follow the warm-up. Of two of a kind, the later one counts.
+	phases []phase
 	// launch returns once new events will be sent.
 	launch func(ctx context.Context, t *trial) (*process, error)
 }
+
+type phase int
+
+const (
+	backlogPhase phase = iota
+	latencyPhase
+)
 
 type process struct {
 	*os.Process
@@ -67,17 +75,21 @@ func (r rival) side() *side {
 			return nil
 		})
 
-		phases := []*side{r.burst(p, rivalWarmUp), r.burst(p, rivalBacklog), steady}
-		if r.jvm {
-			phases = append(phases, steady)
+		t.topicPrefix = debeziumPrefix
+		if _, err := r.burst(p, rivalWarmUp).run(ctx, t); err != nil {
+			return nil, err
 		}
-		got := make([]figures, len(phases))
-		for i, phase := range phases {
+		var got [2]figures
+		for i, phase := range r.phases {
 			t.topicPrefix = fmt.Sprint(debeziumPrefix, i, ".")
-			if got[i], err = phase.run(ctx, t); err != nil {
+			timed := steady
+			if phase == backlogPhase {
+				timed = r.burst(p, rivalBacklog)
+			}
+			if got[phase], err = timed.run(ctx, t); err != nil {
 				return nil, err
 			}
-			if err := t.exec(ctx, `DROP TABLE IF EXISTS orders`); err != nil {
+			if err := t.exec(ctx, `DROP TABLE IF EXISTS orders`); err != nil { // each run of latency makes it
 				return nil, err
 			}
 		}
@@ -85,8 +97,9 @@ func (r rival) side() *side {
 		if err == nil && p.verify != nil {
 			err = p.verify(t.size(rivalBacklog) + t.size(latencyEvents))
 		}
-		last := got[len(got)-1]
-		return figures{perSecond: got[1][perSecond], p50: last[p50], p99: last[p99], megabytes: float64(peak) / 1e6}, err
+		all := figures{perSecond: got[backlogPhase][perSecond], p50: got[latencyPhase][p50], p99: got[latencyPhase][p99], megabytes: float64(peak) / 1e6}
+		maps.DeleteFunc(all, func(_ unit, value float64) bool { return value == 0 })
+		return all, err
 	}}
 }
 
@@ -104,13 +117,11 @@ func (r rival) burst(p *process, events int) *side {
 }
 
 func relayRival(mode outbox.Mode) rival {
-	r := rival{name: fmt.Sprintf("relay in %s mode", mode), sender: ourOutbox}
+	r := rival{name: fmt.Sprintf("relay in %s mode", mode), sender: ourOutbox, phases: []phase{backlogPhase, latencyPhase}}
 	r.settings = "Relay beside Debezium: on its defaults, but for a Lease and a MaxLag of a minute to outlast the pause. " +
 		"In WAL mode the side fails unless one stream carried every timed event."
 	r.launch = func(ctx context.Context, t *trial) (*process, error) {
-		c, err := startChild(ctx, t, outbox.RelayConfig{
-			Mode: mode, Format: outbox.FormatDebezium, Lease: time.Minute, WAL: outbox.WALConfig{MaxLag: time.Minute},
-		})
+		c, err := startChild(ctx, t, childSettings{Mode: mode, Format: outbox.FormatDebezium, Lease: time.Minute, MaxLag: time.Minute})
 		if err != nil {
 			return nil, err
 		}

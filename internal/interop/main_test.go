@@ -2,7 +2,6 @@ package interop_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 	"time"
 
@@ -21,20 +20,18 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 const patience = time.Minute
 
-// background runs something until the test ends or the returned function is called.
-func background(t *testing.T, run func(context.Context) error) (stop func()) {
+// background runs something until the test ends.
+func background(t *testing.T, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- run(ctx) }()
-	stop = sync.OnceFunc(func() { cancel(); assert.NoError(t, <-done) })
-	t.Cleanup(stop)
-	return stop
+	t.Cleanup(func() { cancel(); assert.NoError(t, <-done) })
 }
 
-func relay(t *testing.T, db testenv.Database, publisher message.Publisher, format outbox.Format) (stop func()) {
+func relay(t *testing.T, db testenv.Database, publisher message.Publisher, format outbox.Format) {
 	r, err := outbox.NewRelay(db.Pool, publisher, outbox.RelayConfig{Schema: db.Schema, Format: format, Logger: testenv.Logger(t)})
 	require.NoError(t, err)
-	return background(t, r.Run)
+	background(t, r.Run)
 }
 
 func add(t *testing.T, db testenv.Database, events ...outbox.Event) {
