@@ -29,7 +29,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.AddCommand(devCommand(), migrateCommand(), relayCommand())
+	root.AddCommand(devCommand(), migrateCommand(), relayCommand(), metricsCommand())
 	return root
 }
 

@@ -24,6 +24,7 @@ type relayOptions struct {
 	kafka                             kafkaFlags
 	log                               logFlags
 	wal                               walFlags
+	monitor                           monitorFlag
 	partitioner, format               string
 	retention, lease, shutdownTimeout duration
 }
@@ -51,6 +52,7 @@ func relayCommand() *cobra.Command {
 	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
 	flags.Var(&o.shutdownTimeout, "shutdown-timeout", "how long to wait for the broker when stopping")
+	o.monitor.register(flags, "nowhere")
 	o.log.register(flags)
 	return cmd
 }
@@ -105,6 +107,14 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	if err != nil {
 		return usageError{err}
 	}
+	stop, err := o.monitor.serve(ctx, &o.database, schema, logger, func() (bool, string) {
+		state := relay.State()
+		return state.Ready(), string(state)
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
 	logger.Info("relay is starting", "version", version(), "schema", schema, "brokers", o.kafka.brokers.value)
 	if err := relay.Run(ctx); err != nil {
 		return err
