@@ -8,7 +8,7 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
 	$(sort $(dir $(shell grep -rlE --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
 
-.PHONY: help demo test test-kafka bench lint
+.PHONY: help demo test test-kafka test-alerts bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,10 @@ test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Ja
 	go run ./internal/devstack/withkafka sh -c \
 		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go run ./examples/checkout'
 	go test -count=1 -tags apachekafka -run Debezium ./bench
+
+test-alerts: ## Check and test the alert rules (needs promtool)
+	promtool check rules deploy/prometheus/alerts.yml
+	promtool test rules deploy/prometheus/alerts_test.yml
 
 bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
 	@go run ./bench $(ARGS)
