@@ -11,7 +11,11 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	exitTrouble = 3
 )
+
+// errTrouble ends a command that has done its work and has printed the problems it found.
+var errTrouble = errors.New("there is a problem")
 
 // usageError is a mistake in the flags or the environment, which running the
 // command again will not mend.
@@ -28,6 +32,9 @@ var secret = regexp.MustCompile(`(?i)(://[^:]*:).*(@)|(password\s*=).*`)
 func report(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, errTrouble) {
+		return exitTrouble
 	}
 	cmd.PrintErrln("Error:", secret.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
 	// The root command fails only when it is given an unknown command.

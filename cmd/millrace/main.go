@@ -1,5 +1,5 @@
-// Millrace creates Millrace's tables, relays events to Kafka, and starts a
-// database and a broker to develop against. See docs/cli.md.
+// Millrace creates Millrace's tables, relays events to Kafka, shows and repairs what
+// is stuck, and starts a database and a broker to develop against. See docs/cli.md.
 package main
 
 import (
@@ -30,6 +30,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(devCommand(), migrateCommand(), relayCommand(), metricsCommand())
+	root.AddCommand(adminCommands()...)
 	return root
 }
 

@@ -1,0 +1,180 @@
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/saga"
+)
+
+// Config says who may use a dashboard. The zero value serves this machine only.
+type Config struct {
+	// Auth wraps every request, and must let through only those of people who may see
+	// payloads. It is [BasicAuth], or your own middleware.
+	Auth func(http.Handler) http.Handler
+	// Hosts, if set, are the only names besides loopback's that a request may have in
+	// its Host header. It needs Auth.
+	Hosts []string
+	// ReadOnly hides and refuses every repair.
+	ReadOnly bool
+	// History is how far back the charts go; an hour if zero, and at least a minute.
+	// [Dashboard.Run] reads the status 720 times in that time.
+	History time.Duration
+	// Logger gets a line for each repair; slog.Default() if nil.
+	Logger *slog.Logger
+}
+
+// Dashboard is the pages of one schema.
+type Dashboard struct {
+	admin    *admin.Admin
+	readOnly bool
+	log      *slog.Logger
+	history  *history
+	handler  http.Handler
+}
+
+// New checks the config, and does not touch the database.
+func New(a *admin.Admin, cfg Config) (*Dashboard, error) {
+	cfg.History = cmp.Or(cfg.History, time.Hour)
+	switch {
+	case a == nil:
+		return nil, errors.New("dashboard: the Admin is nil")
+	case cfg.Auth == nil && len(cfg.Hosts) > 0:
+		return nil, errors.New("dashboard: Hosts needs Auth, since without it only loopback is served")
+	case cfg.History < time.Minute:
+		return nil, fmt.Errorf("dashboard: History is %v, and must be at least a minute", cfg.History)
+	}
+	d := &Dashboard{
+		admin: a, readOnly: cfg.ReadOnly, history: &history{length: cfg.History},
+		log: cmp.Or(cfg.Logger, slog.Default()).With("schema", a.Schema()),
+	}
+	d.handler = guard(cfg, http.HandlerFunc(d.route))
+	return d, nil
+}
+
+// ServeHTTP serves the page that the query names.
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.handler.ServeHTTP(w, r) }
+
+// A view is a page, and perhaps the change that a POST to it makes.
+type view struct {
+	// section is its entry in the navigation.
+	section string
+	get     func(context.Context, *Dashboard, url.Values) (page, error)
+	// post returns the query of the page to show next.
+	post func(context.Context, *Dashboard, url.Values) (url.Values, error)
+}
+
+var views = map[string]view{
+	"":       {section: "overview", get: showOverview},
+	"search": {get: showSearch},
+
+	"parked":         {section: "parked", get: showParked},
+	"parked-event":   {section: "parked", get: showParkedEvent},
+	"retry-parked":   retryParked.view(),
+	"discard-parked": discardParked.view(),
+
+	"dead-letters":         {section: "dead-letters", get: showDeadLetters},
+	"dead-letter":          {section: "dead-letters", get: showDeadLetter},
+	"retry-dead-letters":   retryDeadLetters.view(),
+	"discard-dead-letters": discardDeadLetters.view(),
+
+	"sagas":       {section: "sagas", get: showSagas},
+	"saga":        {section: "sagas", get: showSaga},
+	"resume-saga": {section: "sagas", post: resumeSaga},
+	"abort-saga":  {section: "sagas", get: confirmAbort, post: abortSaga},
+}
+
+func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
+	// A pair that cannot be parsed would be dropped, and widen a filter.
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	v, known := views[query.Get("view")]
+	reading := r.Method == http.MethodGet || r.Method == http.MethodHead
+	var p page
+	switch {
+	case err != nil:
+		err = refusal{http.StatusBadRequest, "The address is not valid."}
+	case reading && query.Has("asset"):
+		serveAsset(w, r, query.Get("asset"))
+		return
+	case !known:
+		err = refusal{http.StatusNotFound, "There is no such page."}
+	case v.post != nil && d.readOnly:
+		err = refusal{http.StatusForbidden, "This dashboard is read-only."}
+	case reading && v.get != nil:
+		p, err = v.get(r.Context(), d, query)
+	case r.Method == http.MethodPost && v.post != nil:
+		if err = d.change(w, r, v, query); err == nil {
+			return
+		}
+	default:
+		err = refusal{http.StatusMethodNotAllowed, "This page does not take that method."}
+	}
+	status := http.StatusOK
+	if err != nil {
+		status = statusOf(err)
+		p = page{template: "error", Title: http.StatusText(status), Data: err.Error()}
+	}
+	d.render(w, status, v.section, query, p)
+}
+
+func (d *Dashboard) change(w http.ResponseWriter, r *http.Request, v view, query url.Values) error {
+	r.Body = http.MaxBytesReader(w, r.Body, 16<<10)
+	if r.ParseForm() != nil {
+		return refusal{http.StatusBadRequest, "The form is not valid, or is over 16 kB."}
+	}
+	next, err := v.post(r.Context(), d, r.Form)
+	user, _, _ := r.BasicAuth()
+	log := d.log.With("request", query.Encode(), "from", r.RemoteAddr, "user", user)
+	if err != nil {
+		log.Warn("repair from the dashboard failed", "error", err)
+		return err
+	}
+	log.Info("repair from the dashboard", "changed", next.Get("n"))
+	// http.Redirect would resolve it against a path that may have had its prefix stripped.
+	w.Header().Set("Location", "?"+next.Encode())
+	w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
+
+// refusal is an error in the request.
+type refusal struct {
+	status int
+	reason string
+}
+
+func (r refusal) Error() string { return r.reason }
+
+func statusOf(err error) int {
+	if refused, ok := errors.AsType[refusal](err); ok {
+		return refused.status
+	}
+	switch {
+	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotParked), errors.Is(err, saga.ErrNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, saga.ErrNotStuck), errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight):
+		return http.StatusConflict
+	}
+	return http.StatusInternalServerError
+}
+
+// number reads a parameter that, if it is there at all, must be a number above zero.
+func number(query url.Values, name string) (int64, error) {
+	if !query.Has(name) {
+		return 0, nil
+	}
+	n, err := strconv.ParseInt(query.Get(name), 10, 64)
+	if err != nil || n <= 0 {
+		return 0, refusal{http.StatusBadRequest, "In the address, " + name + " must be a number above zero."}
+	}
+	return n, nil
+}

@@ -1,0 +1,97 @@
+package dashboard
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// BasicAuth is a [Config.Auth] for one user. An empty password lets nobody in. The
+// password crosses the network as it is, so serve it over TLS.
+func BasicAuth(user, password string) func(http.Handler) http.Handler {
+	// Comparing hashes hides the lengths too.
+	same := func(a, b string) int {
+		x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+		return subtle.ConstantTimeCompare(x[:], y[:])
+	}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			gotUser, gotPassword, _ := r.BasicAuth()
+			if same(gotUser, user)&same(gotPassword, password) == 0 || password == "" {
+				w.Header().Set("WWW-Authenticate", `Basic realm="Millrace", charset="UTF-8"`)
+				http.Error(w, "The dashboard needs a user name and a password.", http.StatusUnauthorized)
+				return
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
+}
+
+var securityHeaders = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"Referrer-Policy":              "same-origin",
+	"X-Content-Type-Options":       "nosniff",
+	"Cache-Control":                "no-store",
+}
+
+func guard(cfg Config, pages http.Handler) http.Handler {
+	pages = http.NewCrossOriginProtection().Handler(withSecurityHeaders(pages))
+	if cfg.Auth != nil {
+		pages = cfg.Auth(pages)
+	}
+	var hosts []string
+	for _, host := range cfg.Hosts {
+		hosts = append(hosts, hostName(host))
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A page elsewhere can point its own name at loopback, but cannot change the Host that it sends.
+		host := hostName(r.Host)
+		local := host == "localhost" || isLoopback(host)
+		switch {
+		case cfg.Auth == nil && !(local && direct(r)):
+			http.Error(w, "Without authentication the dashboard answers only at localhost or 127.0.0.1, to this machine, "+
+				"and not through a proxy. Set Auth in its Config, or give the command a password.", http.StatusForbidden)
+		case len(hosts) > 0 && !local && !slices.Contains(hosts, host):
+			http.Error(w, "The dashboard does not answer to this host name. Add it to Hosts in its Config, or to --host.", http.StatusForbidden)
+		default:
+			pages.ServeHTTP(w, r)
+		}
+	})
+}
+
+func withSecurityHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for name, value := range securityHeaders {
+			w.Header().Set(name, value)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// direct reports a connection with loopback at both ends, and no sign of a proxy.
+// The near end counts too, since middleware may set RemoteAddr from a header.
+func direct(r *http.Request) bool {
+	for name := range r.Header {
+		if name == "Forwarded" || name == "Via" || name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-") {
+			return false
+		}
+	}
+	near, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return ok && isLoopback(hostName(near.String())) && isLoopback(hostName(r.RemoteAddr))
+}
+
+func hostName(address string) string {
+	return strings.ToLower((&url.URL{Host: strings.TrimSpace(address)}).Hostname())
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return err == nil && address.IsLoopback()
+}

@@ -1,0 +1,138 @@
+package dashboard
+
+import (
+	"bytes"
+	"embed"
+	"fmt"
+	"html/template"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace-go/millrace/internal/display"
+)
+
+//go:embed templates assets
+var files embed.FS
+
+// page is what a view has to show.
+type page struct {
+	template string
+	Title    string
+	// Live pages are fetched again every few seconds.
+	Live bool
+	Data any
+}
+
+// frame is a page with what surrounds it.
+type frame struct {
+	page
+	Schema, Section, Notice string
+	Query                   url.Values
+	ReadOnly                bool
+}
+
+var templates = func() map[string]*template.Template {
+	layout := template.Must(template.New("layout.html").Funcs(template.FuncMap{
+		"line": display.Line, "lines": display.Lines, "brief": func(s string) string { return display.Brief(s, 160) },
+		"age": display.Age, "time": display.Time, "bytes": display.Bytes,
+		"number": display.Number[int64], "capped": display.Capped, "estimated": display.Estimated,
+		"when":    func(t time.Time) string { return display.When(t, time.Now()) },
+		"waiting": func(n int) string { return display.Capped(int64(n), n >= 1000) },
+		"link":    link, "content": newContent, "spans": codeSpans, "tone": tone,
+	}).ParseFS(files, "templates/layout.html"))
+	pages := map[string]*template.Template{}
+	for _, name := range []string{"overview", "search", "parked", "parked-event", "dead-letters", "dead-letter", "sagas", "saga", "confirm", "error"} {
+		pages[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "templates/"+name+".html"))
+	}
+	return pages
+}()
+
+func (d *Dashboard) render(w http.ResponseWriter, status int, section string, query url.Values, p page) {
+	var html bytes.Buffer
+	if err := templates[p.template].Execute(&html, frame{p, d.admin.Schema(), section, notice(query), query, d.readOnly}); err != nil {
+		http.Error(w, "The page could not be shown: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = html.WriteTo(w)
+}
+
+var assetTypes = map[string]string{"style.css": "text/css; charset=utf-8", "live.js": "text/javascript; charset=utf-8", "icon.svg": "image/svg+xml"}
+
+func serveAsset(w http.ResponseWriter, r *http.Request, name string) {
+	content, err := files.ReadFile("assets/" + name)
+	if err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	w.Header().Set("Content-Type", assetTypes[name])
+	w.Header().Set("Cache-Control", "private, max-age=300")
+	_, _ = w.Write(content) //nolint:gosec // an embedded file
+}
+
+// link returns the address of a view. The rest are names and values in turn, and
+// url.Values to start from. An empty value is left out.
+func link(view string, rest ...any) string {
+	query := url.Values{}
+	for len(rest) > 0 {
+		if base, ok := rest[0].(url.Values); ok {
+			maps.Copy(query, base)
+			rest = rest[1:]
+			continue
+		}
+		if value := fmt.Sprint(rest[1]); value != "" {
+			query.Set(fmt.Sprint(rest[0]), value)
+		}
+		rest = rest[2:]
+	}
+	query.Set("view", view)
+	return "?" + query.Encode()
+}
+
+// content is what parked events and dead letters both have.
+type content struct {
+	Error, Payload, Note string
+	Headers              [][2]string
+}
+
+func newContent(failure string, headers map[string]string, payload []byte) content {
+	c := content{Error: failure}
+	c.Payload, c.Note = display.Payload(payload)
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		c.Headers = append(c.Headers, [2]string{name, headers[name]})
+	}
+	return c
+}
+
+type span struct {
+	Text string
+	Code bool
+}
+
+// codeSpans splits a finding's text at its backquotes.
+func codeSpans(text string) (spans []span) {
+	for i, part := range strings.Split(text, "`") {
+		spans = append(spans, span{part, i%2 == 1})
+	}
+	return spans
+}
+
+// tone is the colour of a state, a status or an entry of a saga's history.
+func tone(state any) string {
+	switch fmt.Sprint(state) {
+	case "parked", "dead letter", "stuck", "failed", "problem":
+		return "bad"
+	case "retrying", "waiting", "compensating", "rejected", "timed out", "aborted", "warning":
+		return "warn"
+	case "sent", "done", "completed", "finished", "handled":
+		return "good"
+	case "pending", "running", "queued", "resumed":
+		return "busy"
+	}
+	return "quiet"
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-go/millrace/internal/display"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+func resendCommand() *cobra.Command {
+	var pick outbox.Resend
+	r := repair{
+		verb: "resend", done: "Queued", noun: "event", after: "A running relay sends them again.",
+		warning: "They will arrive after newer events of their keys. Consumers that have handled them drop them; any other reader sees them again.",
+	}
+	cmd := operate(&cobra.Command{
+		Use:   "resend",
+		Short: "Send retained events again, by topic, key or time",
+		Long: "Add copies of sent events to the end of the log. A copy keeps its id and its time, so a consumer\n" +
+			"that has handled the event drops it. Copies keep their order, but come after newer events of\n" +
+			"their keys; on a compacted topic the last copy becomes its key's value.",
+		Example: "  millrace resend --topic orders --since 2h --dry-run\n  millrace resend --key order-1042",
+		Args:    noArguments,
+	}, func(ctx context.Context, op operation) error {
+		switch {
+		case !pick.All && pick.Topic+pick.Key+pick.ID == "" && pick.Since.IsZero() && pick.Until.IsZero():
+			return usagef("say which to send again: --topic, --key, --event-id, --since, --until, or --all")
+		case !pick.Until.IsZero() && !pick.Since.Before(pick.Until):
+			return usagef("--since must be before --until")
+		}
+		// Events that are sent while a person decides are not among those that were counted.
+		now, err := op.Now(ctx)
+		if err != nil {
+			return err
+		}
+		if pick.Since.After(now) {
+			return usagef("--since is in the future; the database's time is %s", display.Time(now))
+		}
+		if pick.Until.IsZero() || pick.Until.After(now) {
+			pick.Until = now
+		}
+		pass := func(dryRun bool, doing string) (int, error) {
+			meter := newProgress(op.cmd.ErrOrStderr())
+			defer meter.end()
+			pick.DryRun, pick.Progress = dryRun, func(matched int, done float64) {
+				meter.show("%s: %.0f%% of the log, %s", doing, 100*done, display.Count(matched, "event"))
+			}
+			return op.Outbox.Resend(ctx, pick)
+		}
+		matched, err := pass(true, "Counting")
+		if err != nil {
+			return err
+		}
+		return r.run(ctx, op, matched, func() (int, error) { return pass(false, "Copying") })
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&pick.Topic, "topic", "", "only those of this `topic`")
+	flags.StringVar(&pick.Key, "key", "", "only those with this `key`")
+	flags.StringVar(&pick.ID, "event-id", "", "only the event with this `id`")
+	flags.Var((*moment)(&pick.Since), "since", "only those added at or after this: an age such as 2h, or 2027-01-31T09:00:00Z")
+	flags.Var((*moment)(&pick.Until), "until", "only those added before this")
+	flags.BoolVar(&pick.All, "all", false, "every retained event")
+	r.register(flags)
+	return cmd.Command
+}
+
+// moment is a time, or an age. A time without a zone is refused, since the person,
+// the machine and the database may each have their own.
+type moment time.Time
+
+func (m *moment) Set(value string) error {
+	var age duration
+	if age.Set(value) == nil {
+		*m = moment(time.Now().Add(-time.Duration(age)))
+		return nil
+	}
+	value = strings.NewReplacer(" UTC", "Z", " ", "T").Replace(strings.ToUpper(strings.TrimSpace(value)))
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z07"} {
+		if t, err := time.Parse(layout, value); err == nil {
+			*m = moment(t)
+			return nil
+		}
+	}
+	return errors.New("give an age such as 2h or 1d, or a time with its zone such as 2027-01-31T09:00:00Z")
+}
+
+func (*moment) String() string { return "" }
+func (*moment) Type() string   { return "time" }

@@ -1,0 +1,221 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/internal/display"
+	"github.com/millrace-go/millrace/saga"
+)
+
+func sagasCommand() *cobra.Command {
+	return group(&cobra.Command{Use: "sagas", Aliases: []string{"saga"}, Short: "List, show, resume and abort sagas"},
+		sagasList(), sagasShow(), sagasResume(), sagasAbort())
+}
+
+// sagaWords completes a NAME and then an ID, from the latest sagas of a status.
+func sagaWords(status saga.Status) func(context.Context, *admin.Admin, []string) ([]string, error) {
+	return func(ctx context.Context, a *admin.Admin, args []string) (words []string, err error) {
+		filter := saga.Filter{Status: status}
+		if len(args) > 0 {
+			filter.Name = args[0]
+		}
+		sagas, err := a.Sagas.List(ctx, filter, saga.Page{})
+		for _, s := range sagas {
+			switch len(args) {
+			case 0:
+				words = append(words, s.Name)
+			case 1:
+				words = append(words, s.ID)
+			}
+		}
+		return plainWords(words), err
+	}
+}
+
+// plainWords leaves out what a shell's completion could take for more than text.
+func plainWords(words []string) []string {
+	slices.Sort(words)
+	return slices.DeleteFunc(slices.Compact(words), func(word string) bool { return display.Shell(word) != word })
+}
+
+func sagasList() *cobra.Command {
+	var filter saga.Filter
+	var limit limitFlag
+	var statuses []string
+	for _, s := range saga.Statuses() {
+		statuses = append(statuses, string(s))
+	}
+	cmd := operate(&cobra.Command{
+		Use: "list", Short: "List sagas, the latest to change first", Example: "  millrace sagas list --status stuck", Args: noArguments,
+	}, func(ctx context.Context, op operation) error {
+		if status := strings.ToLower(strings.TrimSpace(string(filter.Status))); status != "" && !slices.Contains(statuses, status) {
+			return usagef("--status must be one of %s", strings.Join(statuses, ", "))
+		}
+		return list(op, limit, "No saga matches.", []string{"NAME", "ID", "VERSION", "STATUS", "SINCE", "STEP", "PROBLEM"},
+			func(s saga.Info) []string {
+				return []string{
+					s.Name, s.ID, digits(s.Version), string(s.Status), display.When(s.Since, time.Now()),
+					cmp.Or(s.Current, s.Step), reason(cmp.Or(s.Problem, s.Reason), 0),
+				}
+			},
+			func(last *saga.Info, size int) ([]saga.Info, error) {
+				page := saga.Page{Limit: size}
+				if last != nil {
+					page.After = last.Cursor()
+				}
+				return op.Sagas.List(ctx, filter, page)
+			})
+	})
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&filter.Status), "status", "", "only those with this `status`: "+strings.Join(statuses, ", "))
+	flags.StringVar(&filter.Name, "name", "", "only those of the definition with this `name`")
+	flags.IntVar(&filter.Version, "version", 0, "only those of this `version` of it")
+	limit.register(flags)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("status", cobra.FixedCompletions(statuses, cobra.ShellCompDirectiveNoFileComp)))
+	return cmd.Command
+}
+
+func sagasShow() *cobra.Command {
+	cmd := operate(&cobra.Command{
+		Use: "show NAME ID", Short: "Show a saga with its timeline and data", Example: "  millrace sagas show checkout order-1042", Args: arguments(2, 2),
+	}, func(ctx context.Context, op operation) error {
+		s, err := op.Sagas.Get(ctx, op.args[0], op.args[1])
+		if err != nil {
+			return err
+		}
+		if op.json {
+			op.value(s)
+			return nil
+		}
+		facts := [][]string{
+			{"Saga", fmt.Sprintf("%s, version %d", s.Name, s.Version)},
+			{"ID", s.ID},
+			{"Status", fmt.Sprintf("%s since %s", s.Status, display.Time(s.Since))},
+			{"Steps", strings.Join(s.Steps, ", ")},
+			{"At step", s.Current},
+			{"Started", display.Time(s.StartedAt)},
+			{"Deadline", display.Time(s.Deadline)},
+		}
+		if s.Cause != "" {
+			facts = append(facts, []string{"Turned back", fmt.Sprintf("at %s, %s: %s", s.Step, s.Cause, s.Reason)})
+		}
+		if s.Requested {
+			facts = append(facts, []string{"Request", "an abort or a resume is waiting for an orchestrator"})
+		}
+		op.table(nil, facts)
+		if s.Problem != "" {
+			op.block("Problem", s.Problem)
+		}
+		var history [][]string
+		for _, e := range s.History {
+			history = append(history, []string{"+" + display.Age(e.After), e.Step, string(e.Kind), e.Detail})
+		}
+		op.section([]string{"AFTER", "STEP", "WHAT", "DETAIL"}, history)
+		text, note := display.Payload(s.Data)
+		op.block("Data: "+note, text)
+		return nil
+	})
+	cmd.ValidArgsFunction = cmd.suggest(sagaWords(""))
+	return cmd.Command
+}
+
+func sagasResume() *cobra.Command {
+	var all bool
+	r := repair{verb: "resume", done: "Resumed", noun: "stuck saga", after: "A running orchestrator takes them up."}
+	cmd := operate(&cobra.Command{
+		Use: "resume {NAME ID | --all [NAME]}", Short: "Give stuck sagas a new set of attempts", Args: arguments(0, 2),
+		Example: "  millrace sagas resume checkout order-1042\n  millrace sagas resume --all checkout",
+	}, func(ctx context.Context, op operation) error {
+		if all == (len(op.args) == 2) || slices.Contains(op.args, "") {
+			return usagef("give a NAME and an ID, or --all and at most a NAME")
+		}
+		if all {
+			return resumeAll(ctx, op, &r)
+		}
+		s, err := op.Sagas.Get(ctx, op.args[0], op.args[1])
+		if err != nil {
+			return err
+		}
+		if s.Status != saga.Stuck {
+			return fmt.Errorf("%w, but %s", saga.ErrNotStuck, s.Status)
+		}
+		return r.run(ctx, op, 1, one(func() error { return op.Sagas.Resume(ctx, s.Name, s.ID) }))
+	})
+	cmd.Flags().BoolVar(&all, "all", false, "every stuck saga, or every one of the NAME")
+	r.register(cmd.Flags())
+	cmd.ValidArgsFunction = cmd.suggest(sagaWords(saga.Stuck))
+	return cmd.Command
+}
+
+// resumeAll goes from the latest back, so it does not meet one that sticks again.
+func resumeAll(ctx context.Context, op operation, r *repair) error {
+	filter := saga.Filter{Status: saga.Stuck, Name: strings.Join(op.args, "")}
+	counts, err := op.Sagas.Count(ctx, filter, 0)
+	if err != nil {
+		return err
+	}
+	return r.run(ctx, op, int(counts[saga.Stuck]), func() (resumed int, _ error) {
+		meter := newProgress(op.cmd.ErrOrStderr())
+		defer meter.end()
+		for page := (saga.Page{}); ; {
+			stuck, err := op.Sagas.List(ctx, filter, page)
+			if err != nil || len(stuck) == 0 {
+				return resumed, err
+			}
+			for _, s := range stuck {
+				if err := op.Sagas.Resume(ctx, s.Name, s.ID); err == nil {
+					resumed++
+				} else if !errors.Is(err, saga.ErrNotStuck) && !errors.Is(err, saga.ErrNotFound) {
+					return resumed, err
+				}
+				page.After = s.Cursor()
+				meter.show("Resumed %s of %s", display.Number(resumed), display.Number(counts[saga.Stuck]))
+			}
+		}
+	})
+}
+
+func sagasAbort() *cobra.Command {
+	var why string
+	r := repair{
+		verb: "abort", done: "Aborted", noun: "saga", after: "A running orchestrator undoes its steps.",
+		warning: "Its steps will be undone, and it cannot go forward again.",
+	}
+	cmd := operate(&cobra.Command{
+		Use: "abort NAME ID", Short: "Turn a saga back, undoing its steps", Args: arguments(2, 2),
+		Example: "  millrace sagas abort checkout order-1042 --reason 'the customer rang'",
+	}, func(ctx context.Context, op operation) error {
+		s, err := op.Sagas.Get(ctx, op.args[0], op.args[1])
+		switch {
+		case err != nil:
+			return err
+		case !s.CanAbort && s.Cause != "":
+			return fmt.Errorf("it has turned back already, and is %s", s.Status)
+		case !s.CanAbort:
+			return saga.ErrTooLate
+		}
+		return r.run(ctx, op, 1, one(func() error { return op.Sagas.Abort(ctx, s.Name, s.ID, why) }))
+	})
+	cmd.Flags().StringVar(&why, "reason", "aborted from the command line", "the `text` for its history")
+	r.register(cmd.Flags())
+	cmd.ValidArgsFunction = cmd.suggest(sagaWords(""))
+	return cmd.Command
+}
+
+func one(change func() error) func() (int, error) {
+	return func() (int, error) {
+		if err := change(); err != nil {
+			return 0, err
+		}
+		return 1, nil
+	}
+}
