@@ -1,0 +1,124 @@
+//go:build unix
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace-go/millrace/internal/chaos/check"
+)
+
+// breakage is a protection taken out. It exists only in a temporary build.
+type breakage struct {
+	name   string
+	edits  []edit
+	faults string
+	// shows is empty if another protection covers for this one.
+	shows check.Kind
+}
+
+type edit struct{ file, old, new string }
+
+var noLeaseCheck = edit{"migrations/0001_outbox.sql", "IF NOT leading_relay THEN", "IF false THEN"}
+
+var breakages = []breakage{
+	{"claim", []edit{{
+		"internal/claims/claims.go", "ON CONFLICT DO NOTHING", "ON CONFLICT (consumer, handler, event_id) DO UPDATE SET processed_at = now()",
+	}}, "kill,lose-commit", check.Doubled},
+	{"gaps", []edit{{"outbox/cursor.go", "keep(gap{from: c.high + 1, to: seq})", ""}}, "cut", check.Lost},
+	{"key-blocking", []edit{{"middleware/delivery.go", "d.event.Lane = d.lane[:]", ""}}, "cut", check.Disordered},
+	{"lease-check", []edit{noLeaseCheck}, "stale-leader", ""},
+	{"lease", []edit{noLeaseCheck, {"outbox/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, "stale-leader", check.Disordered},
+}
+
+func runBroken(ctx context.Context, opts options) error {
+	names := []string{}
+	for _, b := range breakages {
+		names = append(names, b.name)
+	}
+	if slices.Equal(opts.without, []string{"all"}) {
+		opts.without = names
+	}
+	var verdicts []string
+	var failures []error
+	for _, name := range opts.without {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return fmt.Errorf("--without has %q, and takes all or some of %v", name, names)
+		}
+		fmt.Printf("\n== without %s\n", name)
+		found, err := breakages[i].run(ctx, opts.seed)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("without %s: %w", name, err))
+		}
+		verdicts = append(verdicts, fmt.Sprintf("without %s, the checker found %q", name, found))
+	}
+	fmt.Printf("\n%s\n", strings.Join(verdicts, "\n"))
+	return errors.Join(failures...)
+}
+
+func (b breakage) run(ctx context.Context, seed uint64) (found []string, err error) {
+	dir, err := os.MkdirTemp("", "millrace-broken-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	program, err := b.build(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	var complaints bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, "--seed", strconv.FormatUint(seed, 10), "--only", b.faults,
+		"--faults=4", "--events=20000", "--rate=1500", "--gap=2s", "--patience=1m")
+	cmd.Stdout, cmd.Stderr = os.Stdout, io.MultiWriter(os.Stdout, &complaints)
+	err = cmd.Run()
+	for line := range strings.Lines(complaints.String()) {
+		if kind, ok := strings.CutPrefix(strings.TrimSpace(line), violation); ok {
+			found = append(found, kind)
+		}
+	}
+	switch {
+	case b.shows == "" && len(found) == 0:
+		return nil, err
+	case !strings.Contains(complaints.String(), violation+string(b.shows)):
+		return found, fmt.Errorf("the checker found nothing %s", b.shows)
+	}
+	return found, nil
+}
+
+func (b breakage) build(ctx context.Context, dir string) (string, error) {
+	replace := map[string]string{}
+	for i, e := range b.edits {
+		text, err := os.ReadFile(e.file)
+		if err != nil {
+			return "", fmt.Errorf("run this from the repository's root: %w", err)
+		}
+		if n := strings.Count(string(text), e.old); n != 1 {
+			return "", fmt.Errorf("%s has %q %d times; bring the breakage up to date", e.file, e.old, n)
+		}
+		replace[e.file] = filepath.Join(dir, strconv.Itoa(i))
+		if err := os.WriteFile(replace[e.file], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600); err != nil {
+			return "", err
+		}
+	}
+	overlay, program := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "chaos")
+	text, _ := json.Marshal(map[string]any{"Replace": replace}) // strings always encode
+	if err := os.WriteFile(overlay, text, 0o600); err != nil {
+		return "", err
+	}
+	if output, err := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-o", program, "./internal/chaos").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build: %w\n%s", err, output)
+	}
+	return program, nil
+}

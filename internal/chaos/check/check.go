@@ -1,0 +1,109 @@
+// Package check compares what was committed with what took effect. It imports
+// nothing of Millrace and reads none of its tables, so the two cannot share a mistake.
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Row is an event as it was written, or as it took effect. Turn is its place among
+// those of its key, drawn under the key's row lock and so in the order of commit.
+type Row struct {
+	Topic   string
+	Key, ID int64
+	Turn    int64
+}
+
+// History is all that a run committed.
+type History struct {
+	Written, Effects []Row
+	// Sagas holds what each saga did: "start", its actions, its undos and how it ended.
+	Sagas map[int64][]string
+}
+
+// Kind is a way to break a promise.
+type Kind string
+
+// The kinds of violation.
+const (
+	Lost       Kind = "lost"
+	Doubled    Kind = "doubled"
+	Phantom    Kind = "never committed"
+	Disordered Kind = "out of order"
+	Unfinished Kind = "saga not final"
+	Unbalanced Kind = "saga not all or nothing"
+)
+
+// Report is the checker's verdict.
+type Report struct {
+	Violations map[Kind]int
+	// Examples holds the first few of each kind.
+	Examples []string
+	// Excused counts events out of order on the topic that has no promise of order.
+	Excused                int
+	Completed, Compensated int
+}
+
+func (r *Report) add(kind Kind, format string, args ...any) {
+	if r.Violations[kind]++; r.Violations[kind] <= 5 {
+		r.Examples = append(r.Examples, string(kind)+": "+fmt.Sprintf(format, args...))
+	}
+}
+
+// Check judges a history. It sorts h.Effects.
+func Check(h History, unorderedTopic string) Report {
+	r := Report{Violations: map[Kind]int{}}
+	written := make(map[int64]Row, len(h.Written))
+	for _, w := range h.Written {
+		written[w.ID] = w
+	}
+	slices.SortFunc(h.Effects, func(a, b Row) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Turn, b.Turn)) })
+
+	seen, latest := make(map[int64]bool, len(h.Written)), map[int64]int64{}
+	for _, e := range h.Effects {
+		switch w, ok := written[e.ID]; {
+		case !ok || w.Key != e.Key || w.Topic != e.Topic:
+			r.add(Phantom, "%+v", e)
+		case seen[e.ID]:
+			r.add(Doubled, "%+v", w)
+		case w.Turn > latest[w.Key]:
+			seen[e.ID], latest[w.Key] = true, w.Turn
+		case w.Topic == unorderedTopic:
+			seen[e.ID] = true
+			r.Excused++
+		default:
+			seen[e.ID] = true
+			r.add(Disordered, "%+v after turn %d", w, latest[w.Key])
+		}
+	}
+	for _, w := range h.Written {
+		if !seen[w.ID] {
+			r.add(Lost, "%+v", w)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(h.Sagas)) {
+		r.saga(id, h.Sagas[id])
+	}
+	return r
+}
+
+func (r *Report) saga(id int64, did []string) {
+	switch story := strings.Join(did, " "); story {
+	case "start reserve charge confirm completed":
+		r.Completed++
+	case "start compensated", "start reserve release compensated", "start reserve charge refund release compensated":
+		r.Compensated++
+	default:
+		kind := Unbalanced
+		if !slices.Contains(did, "start") {
+			kind = Phantom
+		} else if !slices.Contains(did, "completed") && !slices.Contains(did, "compensated") {
+			kind = Unfinished
+		}
+		r.add(kind, "saga %d: %s", id, story)
+	}
+}

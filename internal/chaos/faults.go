@@ -1,0 +1,110 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/millrace-go/millrace/internal/pause"
+)
+
+const (
+	postgres = "postgres"
+	broker   = "kafka"
+)
+
+var (
+	everyProcess = slices.Concat(consumers, relays, writers)
+	errMissed    = errors.New("the fault found nothing to hit")
+)
+
+// deck returns the faults of one round. The first has every kind; the slow ones come
+// again in every third.
+func deck(round int, random *rand.Rand) (cards []fault) {
+	add := func(kind string, lasts time.Duration, do func(*system, context.Context, fault) error, holds ...string) {
+		cards = append(cards, fault{kind: kind, lasts: lasts, do: do, holds: holds})
+	}
+	for _, name := range everyProcess {
+		add("kill", time.Second, (*system).kill, name)
+		add("freeze", sessionTimeout+time.Second, (*system).freeze, name)
+	}
+	oneOf := func(names []string) string { return names[random.IntN(len(names))] }
+	for _, role := range [][]string{writers, relays, consumers} {
+		add("cut", 0, (*system).cut, oneOf(role))
+		add("stall", sessionTimeout, (*system).stall, oneOf(role))
+		add("lose-commit", 0, (*system).loseCommit, oneOf(role))
+	}
+	add("rebalance", time.Second, (*system).rebalance, oneOf(consumers))
+	add("cut-kafka", 0, (*system).cutKafka, broker)
+	add("stall-kafka", sessionTimeout, (*system).stallKafka, broker)
+	add("stale-leader", 4*time.Second, (*system).staleLeader, append([]string{broker}, relays...)...)
+	if round%3 != 0 {
+		return cards
+	}
+	add("crash", 0, (*system).crash, postgres)
+	add("crash-async", time.Second, (*system).crashAsync, append([]string{postgres}, writers...)...)
+	add("promote", time.Second, (*system).promote, postgres)
+	add("broker-crash", 0, (*system).crashKafka, broker)
+	add("broker-outage", 10*time.Second, (*system).outage, broker)
+	add("add-partitions", 0, (*system).addPartitions, broker)
+	add("add-partitions-in-order", 0, (*system).addPartitionsInOrder, append([]string{broker}, relays...)...)
+	if round < 6 { // each replays all that came before
+		add("reset-offsets", 0, (*system).resetOffsets, append([]string{broker}, consumers...)...)
+	}
+	return cards
+}
+
+func (s *system) kill(ctx context.Context, f fault) error {
+	s.stop(syscall.SIGKILL, f.holds...)
+	pause.For(ctx, f.lasts)
+	return s.start(f.holds...)
+}
+
+// rebalance has a consumer leave its groups in good order, and join again.
+func (s *system) rebalance(ctx context.Context, f fault) error {
+	s.stop(syscall.SIGTERM, f.holds...)
+	pause.For(ctx, f.lasts)
+	return s.start(f.holds...)
+}
+
+func (s *system) frozen(names ...string) (thaw func()) {
+	all := func(signal syscall.Signal) {
+		for _, name := range names {
+			s.processes[name].signal(signal)
+		}
+	}
+	all(syscall.SIGSTOP)
+	return func() { all(syscall.SIGCONT) }
+}
+
+func (s *system) freeze(ctx context.Context, f fault) error {
+	defer s.frozen(f.holds...)()
+	pause.For(ctx, f.lasts)
+	return nil
+}
+
+func (s *system) cut(_ context.Context, f fault) error {
+	s.processes[f.holds[0]].proxy.Cut()
+	return nil
+}
+
+func (s *system) stall(ctx context.Context, f fault) error {
+	defer s.processes[f.holds[0]].proxy.Stall()()
+	pause.For(ctx, f.lasts)
+	return nil
+}
+
+// committed is PostgreSQL's message that a COMMIT is complete.
+var committed = []byte("C\x00\x00\x00\x0bCOMMIT\x00")
+
+func (s *system) loseCommit(_ context.Context, f fault) error {
+	if !s.processes[f.holds[0]].proxy.LoseAnswer(committed, 3*time.Second) {
+		return errMissed
+	}
+	return nil
+}

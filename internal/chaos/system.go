@@ -1,0 +1,162 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/chaos/proxy"
+	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+var (
+	writers   = []string{"writer-1", "writer-2"}
+	relays    = []string{"relay-poll", "relay-wal"}
+	consumers = []string{"consumer-1", "consumer-2", "consumer-3"}
+)
+
+// system is everything that a run starts. Its servers are always private.
+type system struct {
+	options
+	started time.Time
+	fail    context.CancelCauseFunc
+
+	postgres *devstack.Postgres
+	kafka    *devstack.ApacheKafka
+	// toPostgres is for db alone, and only follows promotions. All Kafka clients share toKafka.
+	toPostgres, toKafka *proxy.Proxy
+	db                  *pgxpool.Pool
+	admin               *kadm.Client
+	processes           map[string]*process
+	closers             []func()
+}
+
+func (s *system) say(format string, args ...any) {
+	fmt.Printf("%6.1fs  %s\n", time.Since(s.started).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (s *system) proxy(target string) (*proxy.Proxy, error) {
+	p, err := proxy.Start(target)
+	if err == nil {
+		s.closers = append(s.closers, p.Close)
+	}
+	return p, err
+}
+
+func (s *system) startKafka(ctx context.Context) (err error) {
+	if s.toKafka, err = s.proxy(""); err != nil {
+		return err
+	}
+	s.kafka, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{Settings: map[string]string{
+		"advertised.listeners": "PLAINTEXT://" + s.toKafka.Address(),
+	}})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.kafka.Close)
+	s.toKafka.Retarget(s.kafka.Brokers[0])
+	if s.admin, err = kadm.NewOptClient(kgo.SeedBrokers(s.kafka.Brokers...), kgo.MetadataMinAge(100*time.Millisecond)); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.admin.Close)
+	return devstack.CreateTopics(ctx, s.kafka.Brokers, 6, topics...)
+}
+
+func (s *system) startPostgres(ctx context.Context) (err error) {
+	s.postgres, err = devstack.StartPostgres(ctx, devstack.PostgresConfig{Settings: map[string]string{
+		"shared_buffers": "256MB", "wal_keep_size": "256MB",
+		"max_wal_size":     "256MB", // keeps recovery short
+		"wal_writer_delay": "10s",   // leaves a crash the most asynchronous commits to take back
+	}})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() { s.postgres.Close() })
+	if s.toPostgres, err = s.proxy(s.postgres.Address()); err != nil {
+		return err
+	}
+	if s.db, err = pgxpool.New(ctx, s.postgres.URLAt(s.toPostgres.Address())); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.db.Close)
+	if err := millrace.Migrate(ctx, s.db, millrace.MigrateConfig{}); err != nil {
+		return err
+	}
+	return s.exec(ctx, tables)
+}
+
+func (s *system) startProcesses() error {
+	s.processes = map[string]*process{}
+	for i, name := range everyProcess {
+		role, variant, _ := strings.Cut(name, "-")
+		p := &process{fail: s.fail, part: part{
+			Name: name, Role: role, Mode: outbox.Mode(variant), Brokers: []string{s.toKafka.Address()},
+			Seed: s.seed + uint64(i)<<32, Rate: s.rate / len(writers), Soak: s.soak > 0,
+		}}
+		var err error
+		if p.proxy, err = s.proxy(s.postgres.Address()); err != nil {
+			return err
+		}
+		if p.log, err = os.Create(filepath.Join(s.logs, name+".log")); err != nil {
+			return err
+		}
+		p.DatabaseURL, s.processes[name] = s.postgres.URLAt(p.proxy.Address()), p
+		s.closers = append(s.closers, func() {
+			p.stop(syscall.SIGKILL)
+			p.log.Close()
+		})
+	}
+	return s.start(everyProcess...)
+}
+
+func (s *system) start(names ...string) error {
+	for _, name := range names {
+		if err := s.processes[name].start(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *system) stop(signal syscall.Signal, names ...string) {
+	for _, name := range names {
+		s.processes[name].stop(signal)
+	}
+}
+
+func (s *system) close() {
+	for i := len(s.closers) - 1; i >= 0; i-- {
+		s.closers[i]()
+	}
+}
+
+func (s *system) exec(ctx context.Context, sql string) error {
+	_, err := s.db.Exec(ctx, sql)
+	return err
+}
+
+// until tries again and again, since any fault may get in the way of the harness too.
+func (s *system) until(ctx context.Context, try func() error) error {
+	for deadline := time.Now().Add(s.patience); ; {
+		err := try()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		if !pause.For(ctx, 250*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+}
