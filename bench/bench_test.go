@@ -29,7 +29,9 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 	for name, pattern := range map[string]string{
 		"outbox":   `^(relay|write|latency|backlog)/`,
 		"consumer": `^(consumer|inbox|claims|end-to-end)/`,
+		"metrics":  `^metrics/(relay|consumer|batch)`,
 		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql)/`,
+		"saga":     `^saga/`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

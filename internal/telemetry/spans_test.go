@@ -83,7 +83,7 @@ func TestABatchLinksToItsMessagesAndEachKeepsItsOwnTrace(t *testing.T) {
 	r := newRig(t)
 	once := r.once()
 	batchTrace := make(chan trace.TraceID, 1)
-	handle := once.HandleBatch(middleware.BatchConfig{}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
+	handle := once.HandleBatch(middleware.BatchConfig{Workers: 1}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
 		if len(msgs) < 2 {
 			return errBroken
 		}
@@ -105,11 +105,13 @@ func TestABatchLinksToItsMessagesAndEachKeepsItsOwnTrace(t *testing.T) {
 		telemetry.OriginOf(ctx).Stamp(msg.Metadata)
 		// Without a router the error comes back, so each is offered until it has company.
 		senders.Go(func() {
-			for len(batchTrace) == 0 && handle(msg) != nil { //nolint:revive // the condition is the work
+			for since := time.Now(); len(batchTrace) == 0 && time.Since(since) < patience; {
+				_ = handle(msg)
 			}
 		})
 	}
 	senders.Wait()
+	require.Len(t, batchTrace, 1)
 
 	links := r.spans(<-batchTrace, "process", 1)[0].Links()
 	require.GreaterOrEqual(t, len(links), 2)
