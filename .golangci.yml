@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [apachekafka]
+  build-tags: [browser, apachekafka]
 
 linters:
   default: standard

@@ -8,16 +8,19 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
 	$(sort $(dir $(shell grep -rlE --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
 
-.PHONY: help demo test test-kafka test-alerts bench lint
+.PHONY: help demo test test-browser test-kafka test-alerts bench lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Run the checkout example; ARGS="--orders 500" passes flags
 	@go run ./examples/checkout $(ARGS)
 
 test: ## Run the tests; RACE=1 adds the race detector
 	go test ./...
+
+test-browser: ## Test the dashboard in headless Chromium (needs chromium on PATH, or CHROMIUM)
+	go test -count=1 -tags browser -run '^TestBrowser' ./admin/dashboard
 
 test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Java, Maven and psql)
 	go run ./internal/devstack/withkafka sh -c \
@@ -32,5 +35,5 @@ bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
 	@go run ./bench $(ARGS)
 
 lint: ## Run go vet and golangci-lint
-	go vet -tags apachekafka ./...
+	go vet -tags browser,apachekafka ./...
 	$(GOLANGCI_LINT) run

@@ -1,0 +1,97 @@
+package admin_test
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/scene"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+func find(t *testing.T, s *scene.Scene, q admin.Query) (trail admin.Trail, standing []string) {
+	t.Helper()
+	trail, err := s.Admin.Find(t.Context(), q)
+	require.NoError(t, err)
+	for _, e := range trail.Events {
+		standing = append(standing, e.ID+" "+string(e.State))
+	}
+	for _, m := range trail.Stored {
+		standing = append(standing, m.EventID+" "+m.State())
+	}
+	for _, h := range trail.Handled {
+		standing = append(standing, h.EventID+" handled by "+h.Consumer)
+	}
+	for _, info := range trail.Sagas {
+		standing = append(standing, info.Name+" "+string(info.Status))
+	}
+	return trail, standing
+}
+
+func TestFindFollowsAKeyThroughEveryPart(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	s.Add(outbox.Event{ID: "e1", Topic: scene.Orders, Key: "k"}, outbox.Event{ID: "soon", Topic: scene.Orders, Key: "k", Delay: time.Hour},
+		outbox.Event{ID: "other", Topic: scene.Orders, Key: "kk"})
+	_, standing := find(t, s, admin.Query{Text: "e1"})
+	require.Equal(t, []string{"e1 pending"}, standing)
+
+	s.Park("k", "e2")
+	s.Deliver("k", "bad", "e1", "foreign")
+	trail, standing := find(t, s, admin.Query{Text: " k\r\n"})
+	require.Equal(t, []string{"soon delayed", "e2 parked", "e1 sent", "e1 dead letter", "foreign waiting"}, standing)
+	require.Contains(t, trail.Extent(), "to the start")
+
+	s.Stick("order-1")
+	_, standing = find(t, s, admin.Query{Text: "order-1"})
+	require.Contains(t, standing, "checkout stuck")
+
+	s.Mend()
+	changes(t, 1)(s.Admin.DeadLetters.Retry(t.Context(), inbox.Filter{All: true}))
+	s.Await(0, `SELECT count(*) FROM {schema}.inbox`)
+	_, standing = find(t, s, admin.Query{Text: "e1"})
+	require.Equal(t, []string{"e1 sent", "e1 handled by billing"}, standing)
+
+	trail, _ = find(t, s, admin.Query{Text: "\x00\xff'%"})
+	require.True(t, trail.Empty())
+}
+
+func TestFindIsBoundedAndSaysHowFarItLooked(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	fillLog(t, s, 130_000)
+	s.Exec(t, `UPDATE {schema}.outbox_cursor SET high = 130000`)
+
+	trail, standing := find(t, s, admin.Query{Text: "k7"})
+	require.Empty(t, standing)
+	require.Contains(t, trail.Extent(), "Read 100,000 events of the log, back to")
+	for _, further := range []admin.Query{{Text: "k7", Before: trail.Reach.Next}, {Text: "k7", Depth: math.MaxInt64}} {
+		trail, standing = find(t, s, further)
+		require.Equal(t, []string{"e7 sent"}, standing)
+		require.Zero(t, trail.Reach.Next)
+	}
+
+	// These two are out of reach, but their times are known.
+	s.Exec(t, `INSERT INTO {schema}.processed_events (consumer, event_id, event_time) SELECT 'audit', id, created_at FROM {schema}.outbox WHERE seq = 29000`)
+	_, standing = find(t, s, admin.Query{Text: "e29000"})
+	require.Equal(t, []string{"e29000 sent", "e29000 handled by audit"}, standing)
+	var id string
+	require.NoError(t, s.Pool.QueryRow(t.Context(), s.SQL(`UPDATE {schema}.outbox
+		SET id = (lpad(to_hex((extract(epoch FROM created_at) * 1000)::bigint), 12, '0') || '7abc8000000000000000')::uuid
+		WHERE seq = 25000 RETURNING id`)).Scan(&id))
+	_, standing = find(t, s, admin.Query{Text: strings.ToUpper(id)})
+	require.Equal(t, []string{id + " sent"}, standing)
+
+	// A key with many events comes a page at a time.
+	s.Exec(t, `UPDATE {schema}.outbox SET key = 'busy' WHERE seq > 129940`)
+	trail, standing = find(t, s, admin.Query{Text: "busy"})
+	require.Len(t, standing, 50)
+	require.Contains(t, trail.Extent(), "There may be older matches")
+	_, standing = find(t, s, admin.Query{Text: "busy", Before: trail.Reach.Next})
+	require.Len(t, standing, 10)
+}
