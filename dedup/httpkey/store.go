@@ -34,7 +34,8 @@ func (c *core) commit(ctx context.Context, tx pg.Tx, req *request, res *response
 	if req.key != "" {
 		store = append(store, c.schema.Statement(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at, status, headers, body)
 			VALUES ($1, $2, $3, now() + $4::interval, $5, $6, $7)
-			ON CONFLICT (caller, key) DO UPDATE SET status = excluded.status, headers = excluded.headers, body = excluded.body`,
+			ON CONFLICT (caller, key) DO UPDATE SET status = excluded.status, headers = excluded.headers, body = excluded.body
+			RETURNING `+pg.Durable,
 			req.caller[:], req.key, req.fingerprint[:], c.Retention, res.status, packHeader(res.header), res.body))
 	}
 	if err := tx.Commit(ctx, store...); err != nil {

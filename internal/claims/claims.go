@@ -148,5 +148,5 @@ var (
 func Insert(relation, retention string) string {
 	return `INSERT INTO {schema}.processed_events (consumer, handler, event_id, event_time, expires_at)
 		SELECT *, CASE WHEN at IS NOT NULL THEN greatest(at, now()) + ` + retention + `::interval END
-		FROM ` + relation + ` claim(consumer, handler, id, at) ON CONFLICT DO NOTHING`
+		FROM ` + relation + ` claim(consumer, handler, id, at) WHERE ` + pg.Durable + ` ON CONFLICT DO NOTHING`
 }

@@ -20,7 +20,13 @@ type Batch struct {
 // statement is written for an index, so the planner is held to that.
 var pinPlans = &Statement{SQL: `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)`}
+	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true), ` + Durable}
+
+// Durable is a condition that is always true, and makes its transaction's commit wait
+// for the disk even where synchronous_commit is off. What follows a commit, such as an
+// ack to the broker, is not taken back by a crash, so the commit must not be either.
+const Durable = `(SELECT CASE WHEN current_setting('synchronous_commit') = 'off'
+	THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END)`
 
 // Begin starts a batch in which each statement has a snapshot of its own,
 // whatever the database's default isolation.
