@@ -2,6 +2,9 @@ package testenv
 
 import (
 	"context"
+	"net/url"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -26,9 +29,31 @@ type Database struct {
 	URL    string
 }
 
+// DirectURL is URL, or the way around the pooler that DATABASE_URL may name.
+func (db Database) DirectURL() string {
+	if direct := os.Getenv("WAL_DATABASE_URL"); direct != "" && db.URL == devstack.EnvDatabaseURL() {
+		return direct
+	}
+	return db.URL
+}
+
+// Direct returns the schema by way of DirectURL, for a test that needs a session.
+func (db Database) Direct(t testing.TB) Database {
+	t.Helper()
+	return Database{Pool: Connect(t, db.DirectURL()), Schema: db.Schema, URL: db.DirectURL()}
+}
+
+// PID returns the server's process for a transaction. The one that the driver knows
+// may be a pooler's invention.
+func PID(t testing.TB, tx pgx.Tx) (pid int) {
+	t.Helper()
+	require.NoError(t, tx.QueryRow(t.Context(), "SELECT pg_backend_pid()").Scan(&pid))
+	return pid
+}
+
 var sharedDatabaseURL = sync.OnceValues(func() (string, error) {
-	if url := devstack.EnvDatabaseURL(); url != "" {
-		return url, nil
+	if given := devstack.EnvDatabaseURL(); given != "" {
+		return given, nil
 	}
 	server, err := devstack.StartPostgres(context.Background(), devstack.PostgresConfig{})
 	if err != nil {
@@ -51,12 +76,48 @@ func DB(t testing.TB) Database {
 func EmptyDB(t testing.TB) Database {
 	t.Helper()
 	requireMain(t)
-	url, err := sharedDatabaseURL()
+	server, err := sharedDatabaseURL()
 	require.NoError(t, err)
-	db := Database{Schema: Name(t), URL: url}
-	t.Cleanup(func() { assert.NoError(t, db.drop(), "drop the test's schema") })
-	db.Pool = connect(t, url)
+	db := Database{Schema: Name(t), URL: server}
+	t.Cleanup(func() {
+		assert.NoError(t, execOnce(server, db.SQL("DROP SCHEMA IF EXISTS {schema} CASCADE")), "drop the test's schema")
+	})
+	db.Pool = Connect(t, server)
 	return db
+}
+
+// WholeDB returns the default schema, migrated, in a new database on the shared
+// server. It works without [Main].
+func WholeDB(t testing.TB) Database {
+	t.Helper()
+	server, err := sharedDatabaseURL()
+	require.NoError(t, err)
+	name := Name(t)
+	quoted := pgx.Identifier{name}.Sanitize()
+	// Nobody can be connected to template0, which would make the copy fail.
+	require.NoError(t, execOnce(server, "CREATE DATABASE "+quoted+" TEMPLATE template0"), "create the test's database, which takes a role with CREATEDB")
+	t.Cleanup(func() {
+		assert.NoError(t, execOnce(server, "DROP DATABASE "+quoted+" WITH (FORCE)"), "drop the test's database")
+	})
+	db := Database{Schema: millrace.DefaultSchema, URL: inDatabase(server, name)}
+	db.Pool = Connect(t, db.URL)
+	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT WHERE current_database() = $1", name).Scan(), "reach the test's database")
+	db.migrate(t)
+	return db
+}
+
+// inDatabase takes a URL, or keywords and values, of which the last one wins.
+func inDatabase(server, name string) string {
+	address, err := url.Parse(server)
+	if err != nil || !strings.HasPrefix(address.Scheme, "postgres") {
+		return server + " dbname=" + name
+	}
+	if query := address.Query(); query.Has("dbname") {
+		query.Del("dbname")
+		address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	}
+	address.Path = "/" + name
+	return address.String()
 }
 
 // PrivateDB returns a migrated schema on a server that the test may stop or
@@ -67,7 +128,7 @@ func PrivateDB(t testing.TB, cfg ...devstack.PostgresConfig) (Database, *devstac
 	server, err := devstack.StartPostgres(t.Context(), append(cfg, devstack.PostgresConfig{})[0])
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
-	db := Database{Pool: connect(t, server.URL), Schema: Name(t), URL: server.URL}
+	db := Database{Pool: Connect(t, server.URL), Schema: Name(t), URL: server.URL}
 	db.migrate(t)
 	return db, server
 }
@@ -95,11 +156,11 @@ func (db Database) migrate(t testing.TB) {
 	require.NoError(t, millrace.Migrate(t.Context(), db.Pool, millrace.MigrateConfig{Schema: db.Schema}))
 }
 
-// drop has its own connection, since the test may have closed the pool.
-func (db Database) drop() error {
+// execOnce has its own connection, since the test may have closed the pool.
+func execOnce(server, statement string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
-	cfg, err := pgxpool.ParseConfig(db.URL)
+	cfg, err := pgxpool.ParseConfig(server)
 	if err != nil {
 		return err
 	}
@@ -108,13 +169,14 @@ func (db Database) drop() error {
 		return err
 	}
 	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, db.SQL("DROP SCHEMA IF EXISTS {schema} CASCADE"))
+	_, err = conn.Exec(ctx, statement)
 	return err
 }
 
-func connect(t testing.TB, url string) *pgxpool.Pool {
+// Connect returns a pool of 16 connections that is closed when the test ends.
+func Connect(t testing.TB, databaseURL string) *pgxpool.Pool {
 	t.Helper()
-	cfg, err := pgxpool.ParseConfig(url)
+	cfg, err := pgxpool.ParseConfig(databaseURL)
 	require.NoError(t, err)
 	cfg.MaxConns = 16
 	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)

@@ -32,9 +32,7 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 	seedRapid()
 	shared.inMain = true
 	code := m.Run()
-	for _, stop := range shared.stops {
-		stop()
-	}
+	Stop()
 	if code == 0 {
 		if err := goleak.Find(append(ignore, unstoppable...)...); err != nil {
 			fmt.Fprintln(os.Stderr, "FAIL: the tests passed but left goroutines behind:", err)
@@ -42,6 +40,16 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 		}
 	}
 	os.Exit(code)
+}
+
+// Stop stops the servers that the tests shared. No test can use them afterwards.
+func Stop() {
+	shared.Lock()
+	defer shared.Unlock()
+	for _, stop := range shared.stops {
+		stop()
+	}
+	shared.stops = nil
 }
 
 // Libraries start these and offer no way to stop them.

@@ -7,32 +7,23 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/examples/checkout/services/orders"
-	"github.com/millrace-go/millrace/examples/internal/sandbox"
-	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/millracetest"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 type api struct {
-	testenv.Database
+	*millracetest.Env
 	handler http.Handler
 }
 
 func newAPI(t *testing.T) api {
-	db := testenv.DB(t)
-	pool, err := sandbox.Address{DatabaseURL: db.URL, Schema: db.Schema}.Connect(t.Context(), 2)
+	env := millracetest.New(t, orders.Tables, `INSERT INTO prices VALUES ('tea', 650), ('yacht', 2000000000)`)
+	service, err := orders.New(env.Pool, env.Subscriber("orders"),
+		orders.Config{Customer: func(r *http.Request) string { return r.Header.Get("Customer") }})
 	require.NoError(t, err)
-	t.Cleanup(pool.Close)
-	_, err = pool.Exec(t.Context(), orders.Tables+`; INSERT INTO prices VALUES ('tea', 650), ('yacht', 2000000000)`)
-	require.NoError(t, err)
-	service, err := orders.New(pool, gochannel.NewGoChannel(gochannel.Config{}, nil),
-		orders.Config{Schema: db.Schema, Customer: func(r *http.Request) string { return r.Header.Get("Customer") }})
-	require.NoError(t, err)
-	return api{db, service.API}
+	return api{env, service.API}
 }
 
 func (a api) call(customer, method, path, body string) *httptest.ResponseRecorder {
@@ -55,8 +46,8 @@ func TestOrderIsPlacedOnceAndShownOnlyToItsCustomer(t *testing.T) {
 	require.Equal(t, http.StatusAccepted, first.Code, first.Body.String())
 	require.Contains(t, first.Body.String(), `"cents":2000000001300,"status":"pending"`)
 	require.Equal(t, first.Body.String(), a.call("ann", "POST", "/orders", body).Body.String())
-	require.EqualValues(t, 1, a.Int(t, `SELECT count(*) FROM {schema}.orders`))
-	require.EqualValues(t, 1, a.Int(t, `SELECT count(*) FROM {schema}.outbox_pending`))
+	require.EqualValues(t, 1, a.Int(`SELECT count(*) FROM orders`))
+	require.EqualValues(t, 1, a.Int(`SELECT count(*) FROM millrace.outbox_pending`))
 
 	location := first.Header().Get("Location")
 	require.Equal(t, first.Body.String(), a.call("ann", "GET", location, "").Body.String())
@@ -96,6 +87,6 @@ func TestBadOrderIsRefusedWithItsReason(t *testing.T) {
 		require.Equal(t, c.status, w.Code, problem.Detail)
 		require.Contains(t, problem.Detail, c.detail)
 	}
-	require.Zero(t, a.Int(t, `SELECT count(*) FROM {schema}.orders`))
+	require.Zero(t, a.Int(`SELECT count(*) FROM orders`))
 	require.Equal(t, http.StatusAccepted, a.call("ann", "POST", "/orders", oneLine("tea", "1")).Code, "the key is still free")
 }
