@@ -1,10 +1,12 @@
 package pg
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/puddle/v2"
 )
 
@@ -29,12 +31,21 @@ func Conflict(err error) bool {
 func Unavailable(err error) bool {
 	state := State(err)
 	switch state {
-	case "08P01": // protocol_violation: also what a malformed statement gets
-		return false
+	case "08P01": // protocol_violation: what a malformed statement gets, but also PgBouncer's code for everything
+		return fatal(err)
 	case "53100", "53300", "25006":
 		return true
 	}
 	return strings.HasPrefix(state, "08") || strings.HasPrefix(state, "57P") || strings.HasPrefix(state, "58")
+}
+
+// fatal reports that the error ended its connection, in the words of pgx or of lib/pq.
+func fatal(err error) bool {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return cmp.Or(e.SeverityUnlocalized, e.Severity) == "FATAL"
+	}
+	var e interface{ Fatal() bool }
+	return errors.As(err, &e) && e.Fatal()
 }
 
 // TimedOut reports that the server gave up on a statement or on a lock.
