@@ -77,7 +77,7 @@ func TestDoctorsRemedyEndsAnOldWriter(t *testing.T) {
 	require.Equal(t, admin.OK, diagnose(t, s.Admin, admin.DoctorConfig{}, "writers").Level, "it is young")
 
 	f := diagnose(t, s.Admin, admin.DoctorConfig{OldWriter: time.Microsecond}, "writers")
-	require.Contains(t, f.Summary, fmt.Sprintf("Process %d ", tx.Conn().PgConn().PID()))
+	require.Contains(t, f.Summary, fmt.Sprintf("Process %d ", testenv.PID(t, tx)))
 	s.Exec(t, command(f))
 	s.Await(1, `SELECT isempty(gaps)::int FROM {schema}.outbox_cursor`)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/scene"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -154,7 +155,7 @@ func TestRepairsTakeTurnsWithTheLeader(t *testing.T) {
 				_, err := s.Admin.Outbox.DiscardParked(t.Context(), outbox.ParkedFilter{Seq: 1})
 				assert.NoError(t, err)
 			})
-			s.Await(1, fmt.Sprintf(`SELECT count(*) FROM pg_stat_activity WHERE %d = ANY(pg_blocking_pids(pid))`, leader.Conn().PgConn().PID()))
+			s.Await(1, fmt.Sprintf(`SELECT count(*) FROM pg_stat_activity WHERE %d = ANY(pg_blocking_pids(pid))`, testenv.PID(t, leader)))
 			require.NoError(t, leader.Commit(t.Context()))
 			repair.Wait()
 			require.EqualValues(t, 2, s.Int(t, `SELECT sum(seq) FROM {schema}.outbox_parked WHERE retry_at IS NOT NULL`), "the next event must be due")

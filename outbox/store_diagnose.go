@@ -69,8 +69,7 @@ func (s *Store) Topics(ctx context.Context, format Format) ([]string, error) {
 	}
 	topics := map[string]bool{}
 	b := s.schema.Snapshot()
-	b.Queue(`SELECT topic, CASE WHEN $2 THEN headers END FROM {schema}.outbox ORDER BY seq DESC LIMIT $1`, pageRows, format == FormatDebezium,
-	).Each(func(row pg.Row) error {
+	b.Queue(`SELECT topic, CASE WHEN $2 THEN headers END FROM {schema}.outbox ORDER BY seq DESC LIMIT $1`, pageRows, format == FormatDebezium).Each(func(row pg.Row) error {
 		var topic, packed []byte
 		err := row.Scan(&topic, &packed)
 		var d decoder

@@ -71,7 +71,10 @@ func (s *site) do(method, query string, status int, headers ...string) string {
 	return string(body)
 }
 
-func (s *site) get(query string) string { s.t.Helper(); return s.do(http.MethodGet, query, http.StatusOK) }
+func (s *site) get(query string) string {
+	s.t.Helper()
+	return s.do(http.MethodGet, query, http.StatusOK)
+}
 
 func attributes(page, pattern string) (values []string) {
 	for _, match := range regexp.MustCompile(pattern+`="([^"]*)"`).FindAllStringSubmatch(page, -1) {

@@ -28,7 +28,9 @@ type console struct {
 
 func newConsole(t *testing.T) console { return console{scene.New(t), t} }
 
-func (c console) env() []string { return []string{"DATABASE_URL=" + c.URL, "MILLRACE_SCHEMA=" + c.Schema} }
+func (c console) env() []string {
+	return []string{"DATABASE_URL=" + c.URL, "MILLRACE_SCHEMA=" + c.Schema}
+}
 
 // run splits the line at spaces, and returns all that the command printed.
 func (c console) run(code int, line string, more ...string) string {

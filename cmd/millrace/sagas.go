@@ -135,7 +135,7 @@ func sagasResume() *cobra.Command {
 		Use: "resume {NAME ID | --all [NAME]}", Short: "Give stuck sagas a new set of attempts", Args: arguments(0, 2),
 		Example: "  millrace sagas resume checkout order-1042\n  millrace sagas resume --all checkout",
 	}, func(ctx context.Context, op operation) error {
-		if all == (len(op.args) == 2) || slices.Contains(op.args, "") {
+		if all == (len(op.args) == 2) || len(op.args) == 1 && strings.TrimSpace(op.args[0]) == "" {
 			return usagef("give a NAME and an ID, or --all and at most a NAME")
 		}
 		if all {

@@ -96,6 +96,11 @@ func TestDemoShowsEachFateAndThenServes(t *testing.T) {
 		require.Equal(c, contract.Confirmed, order.Status)
 	}, time.Minute, 20*time.Millisecond)
 
+	res, err = http.Get(p.await(`http://\S+/millrace`))
+	require.NoError(t, err)
+	require.NoError(t, res.Body.Close())
+	require.Equal(t, http.StatusOK, res.StatusCode)
+
 	require.NoError(t, p.Process.Signal(os.Interrupt))
 	p.requireExit(0)
 	require.Empty(t, p.stderr.String())

@@ -86,7 +86,7 @@ func Run(ctx context.Context, out io.Writer, opts Options) error {
 
 // shop has times that are short enough to watch.
 func (d *demo) shop() shop {
-	s := shop{Address: d.box.Address, ChargeTimeout: 2 * time.Second, SessionTimeout: 10 * time.Second, Chaos: d.Chaos}
+	s := shop{Address: d.box.Address, ChargeTimeout: 2 * time.Second, SessionTimeout: 10 * time.Second, Chaos: d.Chaos, Serve: d.Serve}
 	if d.Chaos {
 		// The second is the least that a broker takes by default.
 		s.ChargeTimeout, s.SessionTimeout = 4*time.Second, 6*time.Second
@@ -141,4 +141,6 @@ The shop is open until Ctrl-C. Place an order, repeat it, and follow its Locatio
   curl %[1]s/orders/ID
 
 Products: tea, coffee, honey, mug, teapot. Cards: declined, slow, and any other, which pays.
+
+The dashboard is at %[1]s/millrace
 `

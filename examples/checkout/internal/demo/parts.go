@@ -37,7 +37,7 @@ type shop struct {
 	ChargeTimeout time.Duration
 	// SessionTimeout is how long a part that was killed is waited for.
 	SessionTimeout time.Duration
-	Chaos          bool
+	Chaos, Serve   bool
 }
 
 // run is what would be one part's main function. Only orders uses the listener.
@@ -117,6 +117,14 @@ func (s shop) runOrders(ctx context.Context, pool *pgxpool.Pool, sub message.Sub
 	server := &http.Server{Handler: service.API, ReadTimeout: time.Minute}
 	running, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if s.Serve {
+		pages, handler, err := withDashboard(service.API, pool, s.Schema)
+		if err != nil {
+			return err
+		}
+		server.Handler = handler
+		running.Go(func() error { return pages.Run(ctx) })
+	}
 	running.Go(func() error { return service.Router.Run(ctx) })
 	running.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
