@@ -8,6 +8,12 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
 	$(sort $(dir $(shell grep -rlE --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
 
+# Those that reach the database through DATABASE_URL, and need no session of their own.
+DATABASE_PACKAGES ?= . ./outbox/... ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./cmd/...
+FUZZTIME ?= 10s
+
+.PHONY: chaos chaos-quick chaos-broken soak
+.PHONY: test-pgbouncer test-postgres fuzz
 .PHONY: help demo test test-browser test-kafka test-alerts bench lint
 
 help: ## List the targets
@@ -27,9 +33,32 @@ test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Ja
 		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go run ./examples/checkout'
 	go test -count=1 -tags apachekafka -run Debezium ./bench
 
+test-pgbouncer: ## Run the database's tests through PgBouncer in transaction mode (needs pgbouncer)
+	PATH="$$PATH:/usr/sbin" go run ./internal/devstack/withpgbouncer go test -count=1 $(ARGS) $(DATABASE_PACKAGES)
+
+test-postgres: ## Run the database's tests on the PostgreSQL in BIN, a directory that holds initdb
+	@test -n "$(BIN)" || { echo 'usage: make test-postgres BIN=/usr/lib/postgresql/18/bin'; exit 2; }
+	DATABASE_URL= MILLRACE_POSTGRES="$(abspath $(BIN))" go test -count=1 $(ARGS) $(DATABASE_PACKAGES)
+
+fuzz: ## Run each fuzz test for FUZZTIME
+	@grep -rE --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]+' . | sed 's|/[^/]*:func | |' | while read -r package name; do \
+		echo "$$package $$name"; go test "$$package" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; done
+
 test-alerts: ## Check and test the alert rules (needs promtool)
 	promtool check rules deploy/prometheus/alerts.yml
 	promtool test rules deploy/prometheus/alerts_test.yml
+
+chaos: ## Check the promises over a million events and 200 faults; ARGS="--seed 7" replays a schedule
+	go run ./internal/chaos $(ARGS)
+
+chaos-quick: ## The same with each kind of fault once or more
+	go run ./internal/chaos --events 20000 --faults 35 --rate 500 --gap 700ms --patience 2m $(ARGS)
+
+chaos-broken: ## Take out each protection in turn, and see the checker notice
+	go run ./internal/chaos --without all $(ARGS)
+
+soak: ## Run for 20 minutes, and check that memory, goroutines, tables and latency stay flat
+	go run ./internal/chaos --soak 20m --rate 100 $(ARGS)
 
 bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
 	@go run ./bench $(ARGS)

@@ -21,25 +21,30 @@ import (
 
 // breakage is a protection taken out. It exists only in a temporary build.
 type breakage struct {
-	name   string
-	edits  []edit
-	faults string
+	name  string
+	edits []edit
+	// flags choose the faults that bring it out.
+	flags string
 	// shows is empty if another protection covers for this one.
 	shows check.Kind
 }
 
 type edit struct{ file, old, new string }
 
+// longFreeze lets the pruner pass the events that are parked meanwhile.
+const longFreeze = "--only=stale-leader --faults=1 --stretch=3"
+
 var noLeaseCheck = edit{"migrations/0001_outbox.sql", "IF NOT leading_relay THEN", "IF false THEN"}
 
 var breakages = []breakage{
 	{"claim", []edit{{
 		"internal/claims/claims.go", "ON CONFLICT DO NOTHING", "ON CONFLICT (consumer, handler, event_id) DO UPDATE SET processed_at = now()",
-	}}, "kill,lose-commit", check.Doubled},
-	{"gaps", []edit{{"outbox/cursor.go", "keep(gap{from: c.high + 1, to: seq})", ""}}, "cut", check.Lost},
-	{"key-blocking", []edit{{"middleware/delivery.go", "d.event.Lane = d.lane[:]", ""}}, "cut", check.Disordered},
-	{"lease-check", []edit{noLeaseCheck}, "stale-leader", ""},
-	{"lease", []edit{noLeaseCheck, {"outbox/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, "stale-leader", check.Disordered},
+	}}, "--only=kill,lose-commit --faults=10", check.Doubled},
+	{"gaps", []edit{{"outbox/cursor.go", "keep(gap{from: c.high + 1, to: seq})", ""}}, "--only=cut --faults=5", check.Lost},
+	{"key-blocking", []edit{{"middleware/delivery.go", "d.event.Lane = d.lane[:]", ""}}, "--only=cut --faults=10", check.Disordered},
+	{"durability", []edit{{"internal/pg/batch.go", "THEN set_config('synchronous_commit', 'on', true) = 'on'", "THEN true"}}, "--only=crash-async --faults=2", check.Lost},
+	{"lease-check", []edit{noLeaseCheck}, longFreeze, ""},
+	{"lease", []edit{noLeaseCheck, {"outbox/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},
 }
 
 func runBroken(ctx context.Context, opts options) error {
@@ -79,8 +84,7 @@ func (b breakage) run(ctx context.Context, seed uint64) (found []string, err err
 		return nil, err
 	}
 	var complaints bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, "--seed", strconv.FormatUint(seed, 10), "--only", b.faults,
-		"--faults=4", "--events=20000", "--rate=1500", "--gap=2s", "--patience=1m")
+	cmd := exec.CommandContext(ctx, program, strings.Fields(fmt.Sprintf("--seed=%d --events=0 --rate=1500 %s", seed, b.flags))...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, io.MultiWriter(os.Stdout, &complaints)
 	err = cmd.Run()
 	for line := range strings.Lines(complaints.String()) {

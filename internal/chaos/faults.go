@@ -47,7 +47,7 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 		return cards
 	}
 	add("crash", 0, (*system).crash, postgres)
-	add("crash-async", time.Second, (*system).crashAsync, append([]string{postgres}, writers...)...)
+	add("crash-async", time.Second, (*system).crashAsync, slices.Concat([]string{postgres}, writers, consumers)...)
 	add("promote", time.Second, (*system).promote, postgres)
 	add("broker-crash", 0, (*system).crashKafka, broker)
 	add("broker-outage", 10*time.Second, (*system).outage, broker)

@@ -5,7 +5,10 @@ package main
 import (
 	"context"
 	"errors"
+	"syscall"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace-go/millrace/internal/chaos/proxy"
 	"github.com/millrace-go/millrace/internal/pause"
@@ -19,17 +22,33 @@ func (s *system) set(ctx context.Context, setting string) error {
 
 func (s *system) crash(ctx context.Context, _ fault) error { return s.postgres.Crash(ctx) }
 
-// crashAsync freezes the writers for the last moment, since each of their commits
-// flushes everyone else's.
+// crashAsync sets up the worst moment for a crash: the relay's progress is on disk, and
+// the effects that follow from it are not, so nothing will send those events again.
 func (s *system) crashAsync(ctx context.Context, f fault) error {
 	if err := s.set(ctx, `synchronous_commit = off`); err != nil {
 		return err
 	}
 	pause.For(ctx, f.lasts)
-	thaw := s.frozen(writers...)
-	pause.For(ctx, 200*time.Millisecond)
-	err := s.postgres.Crash(ctx)
+	defer s.frozen(writers...)() // each of their commits would flush everyone else's
+	pause.For(ctx, f.lasts)
+
+	thaw := s.frozen(consumers...)
+	var walWriter int
+	err := s.until(ctx, func() error {
+		return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error { return addEvents(ctx, tx, bulk, 0, 20, "SKIP LOCKED") })
+	})
+	pause.For(ctx, 400*time.Millisecond)
+	err = errors.Join(err, s.exec(ctx, `CHECKPOINT`),
+		s.db.QueryRow(ctx, `SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'`).Scan(&walWriter))
+	if err == nil {
+		// It would hand asynchronous commits to the operating system, where they outlive the server.
+		err = syscall.Kill(walWriter, syscall.SIGSTOP)
+	}
 	if thaw(); err != nil {
+		return err
+	}
+	pause.For(ctx, 500*time.Millisecond)
+	if err := errors.Join(syscall.Kill(walWriter, syscall.SIGKILL), s.postgres.Crash(ctx)); err != nil {
 		return err
 	}
 	return s.set(ctx, `synchronous_commit = on`)

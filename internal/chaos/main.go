@@ -22,6 +22,7 @@ import (
 type options struct {
 	seed                 uint64
 	events, faults, rate int
+	stretch              uint
 	gap, soak, patience  time.Duration
 	only, without        []string
 	logs                 string
@@ -41,6 +42,7 @@ func parse(args []string) (o options, err error) {
 	flags.IntVar(&o.faults, "faults", 200, "the least faults to deal")
 	flags.IntVar(&o.rate, "rate", 3000, "about how many events to write each second")
 	flags.DurationVar(&o.gap, "gap", 1800*time.Millisecond, "the mean time between faults")
+	flags.UintVar(&o.stretch, "stretch", 1, "make each fault last this many times as long")
 	flags.DurationVar(&o.patience, "patience", 4*time.Minute, "how long to wait for the system to recover or finish")
 	flags.DurationVar(&o.soak, "soak", 0, "run this long without faults, and check that nothing grows")
 	flags.StringSliceVar(&o.only, "only", nil, "deal only these kinds of fault")

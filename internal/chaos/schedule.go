@@ -69,9 +69,16 @@ func (s *system) runChaos(ctx context.Context) error {
 		if enough && events >= s.events || !pause.For(ctx, f.after) {
 			break
 		}
+		if dealt%overlap == 0 {
+			if err := s.working(ctx); err != nil {
+				s.fail(err)
+				break
+			}
+		}
 		slots <- struct{}{}
 		dealt++
 		n := dealt
+		f.lasts *= time.Duration(s.stretch)
 		running.Go(func() {
 			defer func() { <-slots }()
 			for _, name := range slices.Sorted(slices.Values(f.holds)) {
@@ -103,6 +110,25 @@ func (s *system) runChaos(ctx context.Context) error {
 	}
 	s.say("%d faults: %s; %d more found nothing to hit", dealt-missed, strings.Join(counts, ", "), missed)
 	return s.judge(ctx)
+}
+
+// working waits for an event to take effect. It keeps faults from being spent on a
+// system that is down, and fails one that does not come back.
+func (s *system) working(ctx context.Context) error {
+	first := -1
+	return s.until(ctx, func() error {
+		var effects int
+		if err := s.db.QueryRow(ctx, `SELECT sum(turn)::bigint FROM sinks`).Scan(&effects); err != nil {
+			return err
+		}
+		if first < 0 {
+			first = effects
+		}
+		if effects <= first {
+			return fmt.Errorf("no event has taken effect for %v", s.patience)
+		}
+		return nil
+	})
 }
 
 // progress returns the number of committed events, or 0 while the database is away.

@@ -60,8 +60,14 @@ func (s *system) startKafka(ctx context.Context) (err error) {
 	if s.toKafka, err = s.proxy(""); err != nil {
 		return err
 	}
+	// The broker never runs long enough to repay the optimizing compiler.
+	if err := os.Setenv("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"); err != nil {
+		return err
+	}
 	s.kafka, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{Settings: map[string]string{
 		"advertised.listeners": "PLAINTEXT://" + s.toKafka.Address(),
+		// A broker that has crashed waits out its own session before it starts again.
+		"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500",
 	}})
 	if err != nil {
 		return err
@@ -78,8 +84,7 @@ func (s *system) startKafka(ctx context.Context) (err error) {
 func (s *system) startPostgres(ctx context.Context) (err error) {
 	s.postgres, err = devstack.StartPostgres(ctx, devstack.PostgresConfig{Settings: map[string]string{
 		"shared_buffers": "256MB", "wal_keep_size": "256MB",
-		"max_wal_size":     "256MB", // keeps recovery short
-		"wal_writer_delay": "10s",   // leaves a crash the most asynchronous commits to take back
+		"max_wal_size": "256MB", // keeps recovery short
 	}})
 	if err != nil {
 		return err
