@@ -95,7 +95,9 @@ func (t *trial) store(ctx context.Context, w *workload, events int) error {
 		for i, e := range events {
 			msg := e.message(ctx)
 			msg.Metadata[millrace.MetaTime] = now.UTC().Format(millrace.TimeLayout)
-			entries[i] = queue.Entry{Message: msg, Event: claims.NewEvent(e.id, now), History: queue.History{Vouched: true}}
+			entries[i] = queue.Entry{
+				Content: queue.ContentOf(msg), Key: millrace.Key(msg), Event: claims.NewEvent(e.id, now), History: queue.History{Vouched: true},
+			}
 		}
 		b := ledger.Schema.Begin()
 		q.Store(b, entries)

@@ -116,7 +116,9 @@ func newEntries(messages []*message.Message) ([]queue.Entry, error) {
 			msg = msg.Copy()
 			origin.Stamp(msg.Metadata)
 		}
-		entries = append(entries, queue.Entry{Message: msg, Event: claims.NewEvent(msg.UUID, millrace.Time(msg))})
+		entries = append(entries, queue.Entry{
+			Content: queue.ContentOf(msg), Key: millrace.Key(msg), Event: claims.NewEvent(msg.UUID, millrace.Time(msg)),
+		})
 	}
 	return entries, nil
 }

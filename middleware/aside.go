@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/queue"
 )
@@ -29,7 +30,7 @@ func (c *core) setAside(ctx context.Context, aside []sidelined) {
 			s.delivery.err = s.err
 			continue
 		}
-		entry := queue.Entry{Message: s.msg, Event: s.event, History: s.History, Suspect: s.suspect}
+		entry := queue.Entry{Content: s.live.content, Key: millrace.Key(s.msg), Event: s.event, History: s.History, Suspect: s.suspect}
 		if s.err != nil {
 			if entry.Failure = c.policy.Judge(1, s.err); !s.attempted {
 				entry.Failure.Attempts = 0

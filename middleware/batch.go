@@ -61,19 +61,23 @@ type batcher struct {
 
 	mu      sync.Mutex
 	waiting []waiter
-	running int
+	// running counts the workers, and taken the messages that they have.
+	running, taken int
 	// serialUntil is when batches may again run side by side.
 	serialUntil time.Time
 }
 
 const serialFor = time.Minute
 
-// room returns how many workers there may be. The caller holds the lock.
-func (b *batcher) room() int {
-	if !b.serialUntil.IsZero() && time.Now().Before(b.serialUntil) {
-		return 1
+// mayJoin reports whether a worker should take a batch beside so many others. It
+// waits for its share of the messages in flight, as a stream of tiny batches would
+// cost more than it gains. The caller holds the lock.
+func (b *batcher) mayJoin(others int) bool {
+	if others == 0 || len(b.waiting) == 0 {
+		return len(b.waiting) > 0
 	}
-	return b.workers
+	share := min(b.size, (b.taken+len(b.waiting))/b.workers)
+	return others < b.workers && len(b.waiting) >= share && time.Now().After(b.serialUntil)
 }
 
 // conflicted makes the batches that follow take turns.
@@ -99,17 +103,17 @@ func (b *batcher) handle(msg *message.Message) error {
 	w := waiter{d, make(chan struct{})}
 	b.mu.Lock()
 	b.waiting = append(b.waiting, w)
-	if b.running < b.workers && b.running < b.room() {
+	if b.mayJoin(b.running) {
 		b.running++
-		go b.drain()
+		go b.drain(b.take())
 	}
 	b.mu.Unlock()
 	<-w.done
-	return d.finish()
+	return b.core.finish(d)
 }
 
-func (b *batcher) drain() {
-	for batch := b.next(); len(batch) > 0; batch = b.next() {
+func (b *batcher) drain(batch []waiter) {
+	for ; len(batch) > 0; batch = b.next(len(batch)) {
 		var group []*delivery
 		for _, w := range batch {
 			if err := w.ctx.Err(); err != nil {
@@ -119,7 +123,10 @@ func (b *batcher) drain() {
 			}
 		}
 		if len(group) > 0 {
-			b.core.process(valueless{group[0].ctx}, group, b.work)
+			// Given valueless itself, pgx would start a goroutine for each statement.
+			ctx, cancel := context.WithCancel(valueless{group[0].ctx})
+			b.core.process(ctx, group, b.work)
+			cancel()
 		}
 		for _, w := range batch {
 			close(w.done)
@@ -127,15 +134,20 @@ func (b *batcher) drain() {
 	}
 }
 
-// next takes the longest run of waiting messages that can share a transaction. If
-// there is none, the worker is to stop.
-func (b *batcher) next() []waiter {
+// next returns a worker's next batch. If there is none, the worker is to stop.
+func (b *batcher) next(finished int) []waiter {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.waiting) == 0 || b.running > b.room() {
-		b.running--
-		return nil
+	if b.taken -= finished; b.mayJoin(b.running - 1) {
+		return b.take()
 	}
+	b.running--
+	return nil
+}
+
+// take returns the waiting messages that can share a transaction with the oldest.
+// The caller holds the lock.
+func (b *batcher) take() []waiter {
 	alone := func(w waiter) bool { return w.stored != nil && w.stored.Alone }
 	first := b.waiting[0]
 	ids := make(map[string]bool, min(b.size, len(b.waiting)))
@@ -149,7 +161,7 @@ func (b *batcher) next() []waiter {
 		}
 	}
 	clear(b.waiting[len(rest):])
-	b.waiting = rest
+	b.waiting, b.taken = rest, b.taken+len(batch)
 	return batch
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -59,6 +58,8 @@ type core struct {
 	policy  queue.Policy
 	noInbox bool
 	meters  *instruments
+
+	returned returned
 }
 
 // New returns a consumer whose handlers get a pgx.Tx. Each message that is being
@@ -91,12 +92,10 @@ func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
 	if c.id == nil {
 		c.id = dedup.FromUUID
 	}
-	switch c.opts.IsoLevel = pgx.TxIsoLevel(strings.ToLower(strings.TrimSpace(string(cfg.Isolation)))); c.opts.IsoLevel {
-	case "", pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable:
-		return &Consumer[T]{c}, nil
-	default:
-		return nil, fmt.Errorf("middleware: Isolation is %q, and must be read committed, repeatable read or serializable", cfg.Isolation)
+	if c.opts, err = pg.ParseIsolation(cfg.Isolation); err != nil {
+		return nil, fmt.Errorf("middleware: %w", err)
 	}
+	return &Consumer[T]{c}, nil
 }
 
 // Handle returns a Watermill handler that runs fn at most once to success for each
@@ -134,7 +133,7 @@ func (c *Consumer[T]) Middleware(next message.HandlerFunc) message.HandlerFunc {
 			return nil, err
 		}
 		c.core.process(d.ctx, []*delivery{d}, work)
-		return nil, d.finish()
+		return nil, c.core.finish(d)
 	}
 }
 

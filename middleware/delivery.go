@@ -29,7 +29,7 @@ type delivery struct {
 	// handler is the name in the router, and queue.Handler the same as it is stored.
 	handler string
 	queue   queue.Queue
-	live    *subscription
+	live    *arrival
 	stored  *queue.Delivery
 
 	event claims.Event
@@ -62,7 +62,7 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 	name := pg.Name(d.handler)
 	d.queue = queue.Queue{Ledger: c.Ledger, Handler: name}
 
-	sub, _ := ctx.Value(subscriptionKey{c}).(*subscription)
+	sub, _ := ctx.Value(arrivalKey{c}).(*arrival)
 	if sub != nil {
 		if d.queue = sub.feed.Bind(name); d.queue.Handler != name {
 			return nil, fmt.Errorf("middleware: one subscription feeds both %q and %q; give each handler once.Subscriber(sub)", d.queue.Handler, name)
@@ -74,6 +74,8 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 		return nil, nil // it is another handler's, and now the feed knows whose it is
 	case d.stored != nil:
 		d.attempts, d.History = d.stored.Attempts, d.stored.History
+	case sub != nil && sub.content.IsZero():
+		return nil, errors.New("middleware: a middleware before Millrace's has changed a stored message's UUID; use Config.ID in its place")
 	case sub != nil:
 		d.live = sub
 	case !c.noInbox && message.SubscribeTopicFromCtx(ctx) != "":
@@ -108,6 +110,7 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 		d.lane = d.queue.Lane(millrace.Key(msg), d.event.ID)
 		d.event.Lane = d.lane[:]
 	}
+	d.Reached = d.Reached || c.returned.take(d)
 	return d, nil
 }
 
@@ -152,7 +155,10 @@ func nacked(msg *message.Message) error {
 }
 
 // finish returns what the router is to be told.
-func (d *delivery) finish() error {
+func (c *core) finish(d *delivery) error {
+	if d.err != nil && d.Reached && (d.stored == nil || d.skipped) {
+		c.returned.add(d)
+	}
 	if d.stored != nil {
 		result := queue.Result{Err: d.err, Reached: d.Reached}
 		if d.skipped {

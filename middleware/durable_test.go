@@ -18,7 +18,7 @@ func TestWhatIsAckedHasCommittedDurably(t *testing.T) {
 	for setting, want := range map[string]string{"off": "on", "local": "local"} {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, testenv.DB(t), onPgxWith(func(c *pgx.ConnConfig) { c.RuntimeParams["synchronous_commit"] = setting }))
+			r := newRig(t, testenv.DB(t).Direct(t), onPgxWith(func(c *pgx.ConnConfig) { c.RuntimeParams["synchronous_commit"] = setting }))
 			for _, table := range []string{"processed_events", "inbox"} {
 				r.Exec(t, `ALTER TABLE {schema}.`+table+` ADD durability text DEFAULT current_setting('synchronous_commit')`)
 			}

@@ -214,3 +214,36 @@ func TestCQRSProcessorsTakeEffectOnce(t *testing.T) {
 	r.until(inboxEmpty)
 	require.ElementsMatch(t, []string{"command", "first", "second", "group 1", "group 2"}, r.effects())
 }
+
+func TestADeduplicatorCannotClaimARedeliveryThatItSwallowed(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once(noInbox)
+	h := once.Middleware((&stock.Deduplicator{Repository: &seenKeys{}}).Middleware(once.Handler(
+		func(context.Context, outbox.Tx, *message.Message) ([]*message.Message, error) { return nil, errBroken })))
+	_, err := h(msg("k", "a"))
+	require.ErrorIs(t, err, errBroken)
+	for range 2 {
+		_, err = h(msg("k", "a"))
+		require.ErrorContains(t, err, "Deduplicator")
+	}
+	require.Zero(t, r.Int(t, `SELECT count(*) FROM {schema}.processed_events`))
+}
+
+func TestAMessageIsStoredAsItArrivedSoThatItIsDecodedOnce(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	var seen []string
+	r.serve(once, once.Handle(func(_ context.Context, _ outbox.Tx, m *message.Message) error {
+		seen = append(seen, string(m.Payload)+m.Metadata["decoded"])
+		return errBroken
+	}), func(next message.HandlerFunc) message.HandlerFunc {
+		return func(m *message.Message) ([]*message.Message, error) {
+			m.Payload, m.Metadata["decoded"] = m.Payload[8:], m.Metadata["decoded"]+"!"
+			return next(m)
+		}
+	})
+	sent := msg("k", "a")
+	r.deliver(sent)
+	require.True(t, sent.Equals(r.deadLetter().Message))
+	require.Equal(t, []string{"of a!", "of a!", "of a!"}, seen)
+}

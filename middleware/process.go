@@ -77,11 +77,11 @@ func (c *core) process(ctx context.Context, group []*delivery, work work) {
 		t := c.try(ctx, group, work)
 		group = t.open
 		switch {
-		case t.err == nil && t.aside == nil && t.probation == nil:
+		case t.err == nil && t.aside == nil && !t.probation:
 			return
 		case t.aside != nil:
 			c.setAside(ctx, t.aside)
-		case t.probation != nil:
+		case t.probation:
 			var release func()
 			group, release = c.probation(ctx, group)
 			defer release()
@@ -150,10 +150,10 @@ func (c *core) waitOut(ctx context.Context, err error, failures int) bool {
 type outcome struct {
 	// open are the deliveries still to be handled.
 	open []*delivery
-	// aside are those that must not run now, and probation the subscription that
-	// wants the open ones noted first. Either way nothing has run.
+	// aside are those that must not run now, and probation says that the open
+	// ones are to be noted first. Either way nothing has run.
 	aside     []sidelined
-	probation *subscription
+	probation bool
 
 	err error
 	// ran: the error came after the claim. lost: and the connection is gone.
@@ -191,11 +191,11 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 		default:
 			t.open = append(t.open, d)
 			if d.live != nil && !d.cleared && d.live.wantsProbation(d) {
-				t.probation = d.live
+				t.probation = true
 			}
 		}
 	}
-	if t.aside != nil || t.probation != nil || len(t.open) == 0 {
+	if t.aside != nil || t.probation || len(t.open) == 0 {
 		return t
 	}
 

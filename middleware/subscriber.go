@@ -29,22 +29,37 @@ type subscriber struct {
 	subscriptions queue.Subscriptions
 }
 
-type subscriptionKey struct{ core *core }
+// arrival is the context of a message that came through a subscription.
+type arrival struct {
+	context.Context
+	*subscription
+	// content is a live message before any middleware has had it. That is what must
+	// be stored, or one that decodes or decrypts would do so twice.
+	content queue.Content
+}
+
+type arrivalKey struct{ core *core }
+
+func (a *arrival) Value(key any) any {
+	if key == (arrivalKey{a.core}) {
+		return a
+	}
+	return a.Context.Value(key)
+}
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	return s.subscriptions.Start(ctx, func(ctx context.Context) (func(chan<- *message.Message), error) {
-		sub := &subscription{feed: queue.NewFeed(s.core.Ledger, topic, s.core.policy), noted: map[string]int{}}
+		sub := &subscription{core: s.core, feed: queue.NewFeed(s.core.Ledger, topic, s.core.policy), noted: map[string]int{}}
 		if err := sub.feed.Check(ctx); err != nil {
 			return nil, fmt.Errorf("middleware: open the inbox: %w", err)
 		}
 		live, err := s.inner.Subscribe(ctx, topic)
 		return func(out chan<- *message.Message) {
-			key := subscriptionKey{s.core}
-			feeding, stop := context.WithCancel(context.WithValue(ctx, key, sub))
+			feeding, stop := context.WithCancel(&arrival{Context: ctx, subscription: sub})
 			var feed sync.WaitGroup
 			feed.Go(func() { sub.feed.Run(feeding, out) })
 			for msg := range live {
-				msg.SetContext(context.WithValue(msg.Context(), key, sub))
+				msg.SetContext(&arrival{msg.Context(), sub, queue.ContentOf(msg)})
 				select {
 				case out <- msg:
 				case <-ctx.Done():
@@ -73,6 +88,7 @@ func (s *subscriber) String() string {
 
 // subscription is one handler's stream of live and stored messages.
 type subscription struct {
+	core *core
 	feed *queue.Feed
 
 	mu    sync.Mutex

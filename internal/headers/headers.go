@@ -48,7 +48,11 @@ func cut(packed []byte) (field, rest []byte, ok bool) {
 
 // Pack returns the headers of a map. The result is never nil.
 func Pack(headers map[string]string) []byte {
-	packed := []byte{}
+	size := 0
+	for name, value := range headers {
+		size += 8 + len(name) + len(value)
+	}
+	packed := make([]byte, 0, size)
 	for name, value := range headers {
 		packed = Append(packed, name, value)
 	}

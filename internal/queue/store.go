@@ -5,7 +5,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/pg"
@@ -20,10 +19,25 @@ type History struct {
 	Reached bool
 }
 
+// Content is a message as the table holds it.
+type Content struct {
+	uuid             string
+	headers, payload []byte
+}
+
+// ContentOf returns msg as it is now. Only the payload's bytes are shared.
+func ContentOf(msg *message.Message) Content {
+	return Content{msg.UUID, headers.Pack(msg.Metadata), msg.Payload}
+}
+
+// IsZero reports whether c is no message's.
+func (c Content) IsZero() bool { return c.headers == nil }
+
 // Entry is a message to store.
 type Entry struct {
-	Message *message.Message
-	Event   claims.Event
+	Content
+	Key   string
+	Event claims.Event
 	History
 	// Failure is zero for a message that only waits its turn.
 	Failure Failure
@@ -43,7 +57,7 @@ func (q Queue) Store(b *pg.Batch, entries []Entry) {
 		vouched, reached, suspects []bool
 	)
 	for _, e := range entries {
-		key, reason, wait := millrace.Key(e.Message), "", e.Failure.Wait.Microseconds()
+		key, reason, wait := e.Key, "", e.Failure.Wait.Microseconds()
 		if e.Failure.Err != nil {
 			reason = pg.Text(e.Failure.Err.Error())
 		}
@@ -52,8 +66,8 @@ func (q Queue) Store(b *pg.Batch, entries []Entry) {
 		}
 		lanes, ids, times = append(lanes, q.Lane(key, e.Event.ID)), append(ids, e.Event.ID), append(times, e.Event.Time)
 		keys, errs = append(keys, KeyText(key)), append(errs, reason)
-		uuids, packed = append(uuids, []byte(e.Message.UUID)), append(packed, headers.Pack(e.Message.Metadata))
-		payloads = append(payloads, e.Message.Payload)
+		uuids, packed = append(uuids, []byte(e.uuid)), append(packed, e.headers)
+		payloads = append(payloads, e.payload)
 		attempts, waits = append(attempts, int64(e.Failure.Attempts)), append(waits, wait)
 		vouched, reached, suspects = append(vouched, e.Vouched), append(reached, e.Reached), append(suspects, e.Suspect)
 	}
