@@ -75,6 +75,11 @@ func (r *rig) relay(publisher message.Publisher, cfg outbox.RelayConfig) (stop f
 		cfg.Logger = slog.New(r.log)
 	}
 	cfg.Mode = cmp.Or(cfg.Mode, r.mode)
+	if direct := r.DirectURL(); direct != r.URL && cfg.WAL.Connection == nil {
+		around, err := pgxpool.ParseConfig(direct)
+		require.NoError(r.t, err)
+		cfg.WAL.Connection = around
+	}
 	relay, err := outbox.NewRelay(r.Pool, publisher, cfg)
 	require.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -16,11 +16,12 @@ func TestRelayStreamsFromTheWAL(t *testing.T) {
 	publication := `PUBLICATION "` + db.Schema + `_outbox"`
 	db.Exec(t, `CREATE `+publication)
 	t.Cleanup(func() { db.Exec(t, `DROP `+publication) })
-	refused := startRelay(t, db, brokers, nil, "--mode", "wal").requireExit(t, exitFailure)
+	direct := []string{"WAL_DATABASE_URL=" + db.DirectURL()}
+	refused := startRelay(t, db, brokers, direct, "--mode", "wal").requireExit(t, exitFailure)
 	require.Contains(t, refused.stderr.String(), db.SQL(`ALTER `+publication+` ADD TABLE {schema}.outbox;`))
 
 	db.Exec(t, `ALTER `+publication+` ADD TABLE {schema}.outbox`)
-	relay := startRelay(t, db, brokers, []string{"WAL_DATABASE_URL=" + db.URL}, "--mode", " WAL")
+	relay := startRelay(t, db, brokers, direct, "--mode", " WAL")
 	relay.stderr.await(t, "is streaming")
 	enqueue(t, db, topic, "order-1")
 	require.Equal(t, "order-1", string(consume(t, brokers, topic, 1)[0].Key))

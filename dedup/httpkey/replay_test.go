@@ -35,7 +35,11 @@ func TestRepeatGetsTheSameBytesInEveryQueryMode(t *testing.T) {
 	for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol} {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
-			s := newShop(t).withPool(func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode })
+			s := newShop(t)
+			if mode == pgx.QueryExecModeCacheStatement {
+				s.URL = s.DirectURL() // PgBouncer takes it only from version 1.21
+			}
+			s = s.withPool(func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode })
 			s.Exec(t, `INSERT INTO {schema}.http_keys SELECT '', i, '', now() - interval '1 second' FROM generate_series(1, 2500) i`)
 			h := s.handle(httpkey.Config{}, func(w http.ResponseWriter, r *http.Request, tx pgx.Tx) error {
 				w.Header()["Link"] = []string{"b\xff", "a"}
