@@ -80,7 +80,11 @@ func parseCommand(msg *message.Message) (*command, error) {
 	c.expires, badTime = time.Parse(time.RFC3339, h[headerExpires])
 	return c, cmp.Or(
 		need(h, headerKind, sentEntries[c.kind] != ""), need(h, headerKey, badKey == nil), need(h, headerExpires, badTime == nil),
-		need(h, headerName, true), need(h, headerID, true), need(h, headerToken, true), need(h, headerReplyTo, true))
+		needSaga(h), need(h, headerToken, true), need(h, headerReplyTo, checkTopic("", c.replyTo) == nil))
+}
+
+func needSaga(h message.Metadata) error {
+	return cmp.Or(need(h, headerName, checkName("", h[headerName], maxNameBytes) == nil), need(h, headerID, checkName("", h[headerID], maxIDBytes) == nil))
 }
 
 func need(h message.Metadata, name string, valid bool) error {
@@ -110,7 +114,7 @@ func parseToken(text string) (t token, ok bool) {
 	attempt, badAttempt := strconv.Atoi(parts[1])
 	key, badKey := uuid.Parse(parts[2])
 	t = token{phase(parts[0]), attempt, key, parts[3]}
-	return t, badAttempt == nil && badKey == nil && sentEntries[t.Kind] != ""
+	return t, badAttempt == nil && badKey == nil && sentEntries[t.Kind] != "" && checkName("", t.Step, maxNameBytes) == nil
 }
 
 type verdict string
@@ -155,8 +159,7 @@ func wakeEvent(topic string, r ref) outbox.Event {
 func parseInput(msg *message.Message) (ref, input, error) {
 	h := msg.Metadata
 	to := ref{h[headerName], h[headerID]}
-	err := cmp.Or(need(h, headerName, checkName("", to.name, maxNameBytes) == nil), need(h, headerID, checkName("", to.id, maxIDBytes) == nil))
-	if err != nil || h[headerKind] == wakeKind {
+	if err := needSaga(h); err != nil || h[headerKind] == wakeKind {
 		return to, wake{}, err
 	}
 	t, ok := parseToken(h[headerToken])
