@@ -173,7 +173,8 @@ func Attempt(ctx context.Context) int {
 
 // IdempotencyKey returns a UUID that is the same in every attempt of this handler
 // at this event, and in no other. Pass it to outside services, such as a payment
-// provider. It is "" outside a handler.
+// provider. It is "" outside a handler. A saga's participant uses
+// saga.IdempotencyKey, since a command that is sent again is a new event.
 func IdempotencyKey(ctx context.Context) string {
 	a := attemptIn(ctx)
 	if a == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -59,11 +60,13 @@ type core struct {
 	noInbox bool
 	meters  *instruments
 
+	// slots is read at the first message, when a *sql.DB has its limit.
+	slots    func() pg.Slots
 	returned returned
 }
 
 // New returns a consumer whose handlers get a pgx.Tx. Each message that is being
-// handled takes one of the pool's connections.
+// handled takes one of the pool's connections, and handlers leave one free.
 func New(pool *pgxpool.Pool, cfg Config) (*Once, error) {
 	if pool == nil {
 		return nil, errors.New("middleware: the pool is nil")
@@ -85,7 +88,7 @@ func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger)}
+	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger), slots: sync.OnceValue(db.Slots)}
 	if c.policy, err = queue.Policy(cfg.Inbox).WithDefaults(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}

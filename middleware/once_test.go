@@ -348,3 +348,27 @@ func TestMistakesInSetUpAreNamed(t *testing.T) {
 	require.ErrorContains(t, err, "millrace migrate")
 	require.ErrorContains(t, unmigrated.Handle(r.effect)(msg("k", "a")), "millrace migrate")
 }
+
+func TestSlowHandlersOfAnyConsumerLeaveAConnectionFree(t *testing.T) {
+	r := pgxRig(t)
+	size := int(r.Pool.Stat().MaxConns())
+	running, release := make(chan struct{}, 2*size), make(chan struct{})
+	var handlers sync.WaitGroup
+	for i := range 2 * size {
+		h := r.once().Handle(func(context.Context, outbox.Tx, *message.Message) error {
+			running <- struct{}{}
+			<-release
+			return nil
+		})
+		handlers.Go(func() { assert.NoError(t, h(msg("k", fmt.Sprint(i)))) })
+	}
+	defer handlers.Wait()
+	defer close(release)
+	for range size - 1 {
+		<-running
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	require.NoError(t, r.Pool.Ping(ctx))
+	require.Empty(t, running)
+}

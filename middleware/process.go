@@ -161,6 +161,11 @@ type outcome struct {
 }
 
 func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome) {
+	slots := c.slots()
+	if err := slots.Take(ctx); err != nil {
+		return outcome{open: group, err: err}
+	}
+	defer slots.Return()
 	tx, err := c.DB.Begin(ctx, c.opts)
 	if err != nil {
 		return outcome{open: group, err: err}

@@ -9,6 +9,7 @@ import (
 // DB is a pool of either driver: see [Pgx] and [Std].
 type DB interface {
 	Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error)
+	Slots() Slots
 }
 
 // Tx is a transaction whose statements, where the driver allows it, share round
