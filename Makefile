@@ -14,7 +14,7 @@ FUZZTIME ?= 10s
 
 .PHONY: chaos chaos-quick chaos-broken soak
 .PHONY: test-pgbouncer test-postgres fuzz
-.PHONY: help demo test test-browser test-kafka test-alerts bench lint
+.PHONY: help dist demo test test-browser test-kafka test-alerts bench lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -62,6 +62,20 @@ soak: ## Run for 20 minutes, and check that memory, goroutines, tables and laten
 
 bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
 	@go run ./bench $(ARGS)
+
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+
+dist: ## Build archives of the millrace command for PLATFORMS, with checksums, in dist/
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=millrace-$${platform%/*}-$${platform#*/}; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} \
+			go build -trimpath -buildvcs=auto -ldflags='-s -w' -o dist/$$name/millrace ./cmd/millrace; \
+		cp -R LICENSE deploy dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags browser,apachekafka ./...

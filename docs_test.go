@@ -176,3 +176,24 @@ func findExcerpt(excerpt, file []string) error {
 	}
 	return nil
 }
+
+func TestTheGuaranteesNameTestsThatExist(t *testing.T) {
+	t.Parallel()
+	var source []byte
+	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go"} {
+		files, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		for _, file := range files {
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			source = append(source, text...)
+		}
+	}
+	page, err := os.ReadFile("docs/guarantees.md")
+	require.NoError(t, err)
+	names := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(string(page), -1)
+	require.NotEmpty(t, names)
+	for _, name := range names {
+		require.True(t, strings.Contains(string(source), "func "+name[1]+"("), "there is no %s", name[1])
+	}
+}

@@ -135,7 +135,11 @@ func (s *subscription) poll(ctx context.Context) {
 }
 
 // warnIfMissing speaks up for a misspelt topic, for which franz-go waits in silence.
+// It first gives a publisher that starts alongside the time to create the topic.
 func (s *subscription) warnIfMissing(ctx context.Context) {
+	if !pause.For(ctx, 2*time.Second) {
+		return
+	}
 	if _, err := describeTopic(ctx, s.client, s.topic, false); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		s.logger.Warn("kafka: the topic does not exist; consuming starts when it is created")
 	}
