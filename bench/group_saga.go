@@ -14,8 +14,8 @@ import (
 
 func init() {
 	const million = 1_000_000
-	stock := sagaRate(stockSagas, 1_500)
-	ours, batched := sagaRate(ourSagas, 3_000), sagaRate(ourBatchedSagas, 6_000)
+	stock := sagaRate(stockSagas, 3_000)
+	ours, batched := sagaRate(ourSagas, 3_000), sagaRate(ourBatchedSagas, 4_000)
 	relay := drain("relay, 150,000 events", ourOutbox, standard(150_000))
 	register(group{name: "saga", rank: 65, measures: []measure{
 		{"completed", perSecond, ours, stock, atLeast(2)},
