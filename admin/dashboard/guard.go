@@ -55,7 +55,7 @@ func guard(cfg Config, pages http.Handler) http.Handler {
 		host := hostName(r.Host)
 		local := host == "localhost" || isLoopback(host)
 		switch {
-		case cfg.Auth == nil && !(local && direct(r)):
+		case cfg.Auth == nil && (!local || !direct(r)):
 			http.Error(w, "Without authentication the dashboard answers only at localhost or 127.0.0.1, to this machine, "+
 				"and not through a proxy. Set Auth in its Config, or give the command a password.", http.StatusForbidden)
 		case len(hosts) > 0 && !local && !slices.Contains(hosts, host):

@@ -120,7 +120,7 @@ func (p *printer) findings(findings []admin.Finding) {
 	}
 }
 
-func (p *printer) value(v any) { p.WriteString(safeJSON(v, "") + "\n") }
+func (p *printer) value(v any) { fmt.Fprint(p, safeJSON(v, "") + "\n") }
 
 // element and endList print an array whose length is not known ahead.
 func (p *printer) element(index int, v any) {
@@ -128,14 +128,14 @@ func (p *printer) element(index int, v any) {
 	if index == 0 {
 		before = "[\n  "
 	}
-	p.WriteString(before + safeJSON(v, "  "))
+	fmt.Fprint(p, before + safeJSON(v, "  "))
 }
 
 func (p *printer) endList(length int) {
 	if length == 0 {
-		p.WriteString("[]\n")
+		fmt.Fprint(p, "[]\n")
 	} else {
-		p.WriteString("\n]\n")
+		fmt.Fprint(p, "\n]\n")
 	}
 }
 
