@@ -230,3 +230,17 @@ func TestDeadLettersAreFoundAndRepairedByFilter(t *testing.T) {
 		}
 	}
 }
+
+func TestAHolderThatOutlivesItsHoldIsNotCountedAsDead(t *testing.T) {
+	t.Parallel()
+	db := testenv.DB(t)
+	publisher, subscriber := open(t, db, "shop", 1)
+	require.NoError(t, publisher.Publish("webhooks", msg("k", "a"), msg("k", "b")))
+	messages, err := subscriber.Subscribe(t.Context(), "webhooks")
+	require.NoError(t, err)
+	next(t, messages).Ack()
+	slow := next(t, messages)
+	db.Exec(t, `UPDATE {schema}.inbox_lanes SET holder = 'another', held_until = now() + interval '1 hour', crashes = 3`)
+	slow.Nack()
+	until(t, db, `SELECT crashes FROM {schema}.inbox_lanes`, 0)
+}

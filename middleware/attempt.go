@@ -137,7 +137,7 @@ func InTx[T, V any](fn func(ctx context.Context, tx T, value V) error) func(ctx 
 		}
 		err := errPanicked
 		defer func() { a.leave(err) }()
-		err = fn(ctx, tx, value)
+		err = speakable(fn(ctx, tx, value))
 		return err
 	}
 }

@@ -41,7 +41,7 @@ func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, 
 			}
 			tx, _ := lent.(T)
 			given := append([]*message.Message(nil), msgs...) // fn may sort or filter them
-			if err = fn(ctx, tx, given); pg.Conflict(err) {
+			if err = speakable(fn(ctx, tx, given)); pg.Conflict(err) {
 				b.conflicted()
 			}
 			for _, msg := range msgs {

@@ -39,6 +39,10 @@ type delivery struct {
 	attempts int
 	queue.History
 	tracing
+	// timeout is what a Timeout further out gave it, and release ends the context
+	// that was made in place of that one's.
+	timeout time.Duration
+	release func()
 	// cleared: it is past probation.
 	cleared bool
 
@@ -51,7 +55,7 @@ type delivery struct {
 var errBareSubscriber = errors.New("middleware: the subscriber is not wrapped, so a failed message could not come back; " +
 	"give the router once.Subscriber(sub), or set Config.DisableInbox")
 
-// It does not wrap context.Canceled, which the router would not log.
+// It does not wrap context.Canceled, which is not logged.
 var errEndedContext = errors.New("middleware: the message's context had ended before its handler began; " +
 	"unless this is a shutdown or a rebalance, put Timeout before any middleware that runs the handler again")
 
@@ -80,7 +84,7 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 		d.live = sub
 	case !c.noInbox && message.SubscribeTopicFromCtx(ctx) != "":
 		pause.For(ctx, time.Second) // some subscribers redeliver at once
-		return nil, errBareSubscriber
+		return nil, c.handBack(d, errBareSubscriber)
 	}
 
 	select {
@@ -91,9 +95,13 @@ func (c *core) receive(msg *message.Message) (*delivery, error) {
 		d.ctx = context.WithoutCancel(ctx)
 	default:
 		if errors.Is(ctx.Err(), context.Canceled) {
-			msg.Nack()
-			return nil, errEndedContext
+			return nil, c.handBack(d, errEndedContext)
 		}
+	}
+	if d.live != nil {
+		d.liftDeadline(d.live.Context)
+	} else if d.stored != nil {
+		d.liftDeadline(d.stored.Lifetime)
 	}
 
 	id, err := c.findID(msg)
@@ -129,6 +137,15 @@ func recovered(err *error) {
 	}
 }
 
+// speakable is called where a panic is recovered. An error that is a nil pointer
+// panics when asked for its text, and must not do so later, where none is.
+func speakable(err error) error {
+	if err != nil {
+		_ = err.Error()
+	}
+	return err
+}
+
 // begin returns a new attempt, and a copy of the message for it. Nothing that is
 // done to the copy, an early Ack included, reaches the subscriber or the next attempt.
 func (d *delivery) begin(c *core, tx any) (*attempt, *message.Message) {
@@ -156,21 +173,39 @@ func nacked(msg *message.Message) error {
 
 // finish returns what the router is to be told.
 func (c *core) finish(d *delivery) error {
+	if d.release != nil {
+		defer d.release()
+	}
 	if d.err != nil && d.Reached && (d.stored == nil || d.skipped) {
 		c.returned.add(d)
 	}
-	if d.stored != nil {
-		result := queue.Result{Err: d.err, Reached: d.Reached}
-		if d.skipped {
-			result = queue.Result{Skipped: true}
+	switch {
+	case d.skipped:
+		if d.stored != nil {
+			d.stored.Settle(queue.Result{Skipped: true})
 		}
-		if d.stored.Settle(result); !d.skipped {
-			return nil // the inbox records and logs a failure
-		}
+		return c.handBack(d, d.err)
+	case d.stored != nil:
+		d.stored.Settle(queue.Result{Err: d.err, Reached: d.Reached})
+		return nil // the inbox records and logs a failure
+	default:
+		return d.err
 	}
-	if d.skipped && d.ctx.Err() != nil {
-		// Now no PoisonQueue or IgnoreErrors further out can ack a healthy message.
+}
+
+// handBack has a healthy message delivered again. It nacks, so that no IgnoreErrors
+// further out can ack it. Where it can reach the subscriber's own message it also
+// keeps the error to itself, or a PoisonQueue would publish a copy.
+func (c *core) handBack(d *delivery, err error) error {
+	switch {
+	case d.live != nil:
+		d.live.original.Nack()
+	case d.stored == nil:
 		d.msg.Nack()
+		return err
 	}
-	return d.err
+	if !errors.Is(err, context.Canceled) {
+		c.Log.Warn("message was not handled and will be delivered again", "handler", d.handler, "error", err)
+	}
+	return nil
 }

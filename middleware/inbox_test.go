@@ -79,7 +79,7 @@ func TestInboxWorksWithoutPreparedStatementsAndUnderAStrictDefaultIsolation(t *t
 func TestDiscardingReleasesTheKeyAndDropsARepeat(t *testing.T) {
 	eachDriver(t, func(t *testing.T, r *rig) {
 		var repaired atomic.Bool
-		r.handle(r.failing(inbox.Permanent(errBroken), &repaired))
+		r.handle(r.failing(inbox.Permanent(errBroken), &repaired), func(cfg *middleware.Config) { cfg.Retention = 90 * 24 * time.Hour })
 		r.deliver(msg("k", "bad"), msg("k", "behind"))
 		letter := r.deadLetter()
 		require.Equal(t, 1, letter.Attempts)
@@ -90,6 +90,7 @@ func TestDiscardingReleasesTheKeyAndDropsARepeat(t *testing.T) {
 		repaired.Store(true)
 		r.deliver(msg("k", "bad"))
 		require.Equal(t, []string{"behind"}, r.effects())
+		r.until(`expires_at > now() + interval '89 days' FROM {schema}.processed_events WHERE event_id = 'bad'`)
 	})
 }
 
@@ -160,9 +161,7 @@ func TestAFailureIsRecordedWhateverItsBytesAndAfterItsDeadline(t *testing.T) {
 		}), stock.Timeout(300*time.Millisecond))
 		odd := msg("\xff\x00", "\xfe\x00")
 		odd.Payload, odd.Metadata["\x00"] = nil, "\xff"
-		for !r.source.deliver(odd) {
-			t.Log("the time ran out before the handler began")
-		}
+		r.deliver(odd)
 		letter := r.deadLetter()
 		require.Equal(t, 3, letter.Attempts)
 		require.Contains(t, letter.Error, "\uFFFD\uFFFD: ")
@@ -201,6 +200,7 @@ func TestShutdownIsNotAnAttempt(t *testing.T) {
 		r.handle(r.effect)
 		r.until(inboxEmpty)
 		require.Equal(t, []string{"bad"}, r.effects())
+		require.Zero(t, poisoned.taken.Load())
 	})
 }
 

@@ -28,7 +28,7 @@ func (c *core) single(next message.HandlerFunc) work {
 		if returned, err = next(msg); err == nil {
 			err = nacked(msg)
 		}
-		return returned, err
+		return returned, speakable(err)
 	}
 	return func(_ context.Context, tx any, claimed []*delivery) ([]*pg.Statement, error) {
 		a, msg := claimed[0].begin(c, tx)
@@ -96,7 +96,7 @@ func (c *core) process(ctx context.Context, group []*delivery, work work) {
 				skip(group, fmt.Errorf("middleware: claim the event: %w", t.err))
 				return
 			}
-		case (t.lost || pg.Unavailable(t.err)) && losses < maxLosses && !errors.Is(t.err, context.DeadlineExceeded) && ctx.Err() == nil:
+		case (t.lost || pg.Unavailable(t.err)) && losses < maxLosses && !t.late:
 			losses++
 			pause.For(ctx, outageBackoff.After(losses))
 		case len(group) > 1 && ctx.Err() == nil:
@@ -108,12 +108,6 @@ func (c *core) process(ctx context.Context, group []*delivery, work work) {
 			aside := make([]sidelined, len(group))
 			for i, d := range group {
 				aside[i] = sidelined{delivery: d, err: t.err, attempted: true}
-			}
-			if len(group) > 1 {
-				// Out of time, with the offender not found. Each comes back alone.
-				for i := range aside {
-					aside[i].err = fmt.Errorf("its batch ran out of time: %v", t.err) //nolint:errorlint // the offender's advice is not for all
-				}
 			}
 			c.setAside(ctx, aside)
 			return
@@ -156,8 +150,9 @@ type outcome struct {
 	probation bool
 
 	err error
-	// ran: the error came after the claim. lost: and the connection is gone.
-	ran, lost bool
+	// ran: the error came after the claim. lost: the connection is gone. late: the
+	// handler's time had run out, which is also how a connection is closed.
+	ran, lost, late bool
 }
 
 func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome) {
@@ -204,13 +199,15 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 		return t
 	}
 
+	ctx, stopTimeout := startTimeout(ctx, t.open)
 	ctx, run := c.meters.start(ctx, t.open)
 	last, err := work(ctx, tx.Lend(ctx), t.open)
 	if err == nil {
 		err = tx.Commit(ctx, last...)
 	}
-	if run.end(err); err != nil {
-		return outcome{open: t.open, err: err, ran: true}
+	run.end(err)
+	if late := stopTimeout(); err != nil {
+		return outcome{open: t.open, err: err, ran: true, late: late || errors.Is(err, context.DeadlineExceeded)}
 	}
 	return outcome{}
 }

@@ -36,6 +36,8 @@ type arrival struct {
 	// content is a live message before any middleware has had it. That is what must
 	// be stored, or one that decodes or decrypts would do so twice.
 	content queue.Content
+	// original is the subscriber's own message, which a middleware may have copied.
+	original *message.Message
 }
 
 type arrivalKey struct{ core *core }
@@ -59,7 +61,7 @@ func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 			var feed sync.WaitGroup
 			feed.Go(func() { sub.feed.Run(feeding, out) })
 			for msg := range live {
-				msg.SetContext(&arrival{msg.Context(), sub, queue.ContentOf(msg)})
+				msg.SetContext(&arrival{msg.Context(), sub, queue.ContentOf(msg), msg})
 				select {
 				case out <- msg:
 				case <-ctx.Done():

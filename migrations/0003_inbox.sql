@@ -6,6 +6,7 @@ CREATE TABLE {schema}.inbox (
     due_at     timestamptz, -- NULL is a dead letter
     failed_at  timestamptz,
     event_time timestamptz,
+    retention  interval NOT NULL DEFAULT '14 days', -- its consumer's, for the claim if it is discarded
     attempts   integer NOT NULL,
     vouched    boolean NOT NULL, -- known not to have run before, however old it is
     reached    boolean NOT NULL, -- an attempt got as far as the transaction

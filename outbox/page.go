@@ -1,6 +1,8 @@
 package outbox
 
 import (
+	"bytes"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,6 +41,15 @@ func (p *page) full() bool { return len(p.seqs) >= pageRows || p.bytes >= pageBy
 type lane struct{ topic, key string }
 
 func (r *Record) lane() (lane, bool) { return lane{r.Topic, string(r.Key)}, len(r.Key) > 0 }
+
+// detached returns a copy that keeps none of a page's slabs alive.
+func (r *Record) detached() Record {
+	out := Record{ID: r.ID, Topic: r.Topic, Key: bytes.Clone(r.Key), Payload: bytes.Clone(r.Payload), Headers: slices.Clone(r.Headers)}
+	for i, h := range out.Headers {
+		out.Headers[i].Value = bytes.Clone(h.Value)
+	}
+	return out
+}
 
 // withinBytes wraps a query for events so that it ends at $1 bytes. The length of
 // a large value is known without fetching it.

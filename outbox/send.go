@@ -106,7 +106,7 @@ func (s *sender) wave(ctx context.Context, events page, giveUp bool) (rest page,
 		}
 		s.failed[f.seq] = true
 		for _, i := range f.held {
-			rest.add(events.seqs[i], events.records[i])
+			rest.add(events.seqs[i], events.records[i].detached())
 		}
 	}
 	return rest, trouble, s.park(ctx, events, refused)

@@ -88,7 +88,14 @@ func (h handler) run(req *request, tx any) (_ *response, err error) {
 		}
 	}()
 	w := &recorder{draft: http.Header{}, limit: h.MaxResponseBytes}
-	if err := h.fn(w, req.fresh(), tx); err != nil {
+	r := req.fresh()
+	defer func() {
+		// net/http deletes the uploads of the original request only.
+		if r.MultipartForm != nil {
+			_ = r.MultipartForm.RemoveAll()
+		}
+	}()
+	if err := h.fn(w, r, tx); err != nil {
 		return nil, err
 	}
 	return w.finish()

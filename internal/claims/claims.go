@@ -22,12 +22,12 @@ const (
 
 // Ledger is the claims of one consumer.
 type Ledger struct {
-	DB       pg.DB
-	Schema   pg.Schema
-	Consumer string
-	Log      *slog.Logger
+	DB        pg.DB
+	Schema    pg.Schema
+	Consumer  string
+	Retention time.Duration
+	Log       *slog.Logger
 
-	retention           time.Duration
 	claimOne, claimMany string
 	pruner              *pg.Janitor
 }
@@ -48,7 +48,7 @@ func New(db pg.DB, schemaName, consumer string, retention time.Duration, log *sl
 	}
 	l := &Ledger{
 		DB: db, Schema: schema, Consumer: consumer, Log: cmp.Or(log, slog.Default()).With("consumer", consumer),
-		retention: retention,
+		Retention: retention,
 		claimOne:  schema.SQL(claimOne),
 		claimMany: schema.SQL(claimMany),
 	}
@@ -101,7 +101,7 @@ func (l *Ledger) Claim(handler string, events []*Event) *pg.Statement {
 	if len(events) == 1 {
 		e := events[0]
 		e.Verdict = Duplicate
-		s := &pg.Statement{SQL: l.claimOne, Args: []any{l.Consumer, handler, l.retention, e.ID, e.Time, e.Lane}}
+		s := &pg.Statement{SQL: l.claimOne, Args: []any{l.Consumer, handler, l.Retention, e.ID, e.Time, e.Lane}}
 		return s.Each(func(row pg.Row) error { return row.Scan((*int)(&e.Verdict), &e.Held) })
 	}
 	ids, times, lanes := make([]string, len(events)), make([]*time.Time, len(events)), make([][]byte, len(events))
@@ -109,7 +109,7 @@ func (l *Ledger) Claim(handler string, events []*Event) *pg.Statement {
 		ids[i], times[i], lanes[i] = e.ID, e.Time, e.Lane
 		e.Verdict, e.Held = Fresh, false
 	}
-	s := &pg.Statement{SQL: l.claimMany, Args: []any{l.Consumer, handler, l.retention, ids, times, lanes}}
+	s := &pg.Statement{SQL: l.claimMany, Args: []any{l.Consumer, handler, l.Retention, ids, times, lanes}}
 	var n, verdict int
 	var held bool
 	return s.Each(func(row pg.Row) error {
@@ -144,7 +144,7 @@ var (
 )
 
 // Insert returns SQL that claims the rows of a relation whose columns are consumer,
-// handler, event id and event time, given the parameter that holds the retention.
+// handler, event id and event time, given an expression for the retention.
 func Insert(relation, retention string) string {
 	return `INSERT INTO {schema}.processed_events (consumer, handler, event_id, event_time, expires_at)
 		SELECT *, CASE WHEN at IS NOT NULL THEN greatest(at, now()) + ` + retention + `::interval END

@@ -23,6 +23,8 @@ type Delivery struct {
 	History
 	// Alone: the message has failed or is suspect, and should share no batch.
 	Alone bool
+	// Lifetime ends when the feed stops.
+	Lifetime context.Context
 
 	seq     int64
 	due     bool
@@ -106,6 +108,7 @@ const lastWord = 2 * time.Second
 func (f *Feed) deliver(ctx context.Context, d *Delivery) Result {
 	msgCtx, cancel := context.WithCancel(context.WithValue(ctx, deliveryKey{}, d))
 	defer cancel()
+	d.Lifetime = ctx
 	d.message.SetContext(msgCtx)
 	if ctx.Err() != nil {
 		return Result{Skipped: true}

@@ -100,10 +100,11 @@ func (h *holdings) settle(b *pg.Batch, lanes []Lane) {
 		SELECT m.ctid FROM unnest($1::bytea[], $2::bigint[]) done(lane, through),
 			LATERAL (SELECT ctid FROM {schema}.inbox WHERE lane = done.lane AND seq <= through OFFSET 0) m))`, array(lanes), through)
 	refresh(b, lanes)
-	b.Queue(`UPDATE {schema}.inbox_lanes l SET holder = NULL, held_until = NULL, due_at = `+headDue+`,
-			crashes = CASE WHEN lane = ANY($3::bytea[]) THEN 0 ELSE crashes END,
-			careful = greatest(careful - (lane = ANY($3::bytea[]))::int, 0)
-		WHERE lane = ANY($1::bytea[]) AND holder = $2`, array(lanes), h.holder, array(judged))
+	// Even a holder whose hold has lapsed shows by its return that it did not die.
+	b.Queue(`UPDATE {schema}.inbox_lanes SET crashes = 0, careful = greatest(careful - 1, 0)
+		WHERE lane = ANY($1::bytea[]) AND crashes + careful > 0`, array(judged))
+	b.Queue(`UPDATE {schema}.inbox_lanes l SET holder = NULL, held_until = NULL, due_at = `+headDue+`
+		WHERE lane = ANY($1::bytea[]) AND holder = $2`, array(lanes), h.holder)
 }
 
 // renew extends this feed's holds, and frees those that others have let lapse. Any

@@ -19,8 +19,9 @@ func Retry(b *pg.Batch, seqs []int64, changed *int64) {
 
 // Discard deletes dead letters and claims them, or a repeat would run out of order.
 func Discard(b *pg.Batch, seqs []int64, changed *int64) {
-	b.Queue(`WITH gone AS (DELETE FROM {schema}.inbox WHERE `+chosen+` RETURNING consumer, handler, event_id, event_time),
-		claimed AS (`+claims.Insert("gone", "$2")+`) SELECT count(*) FROM gone`, seqs, claims.DefaultRetention).Scan(changed)
+	b.Queue(`WITH gone AS (DELETE FROM {schema}.inbox WHERE `+chosen+` RETURNING consumer, handler, event_id, event_time, retention),
+		claimed AS (`+claims.Insert("(SELECT consumer, handler, event_id, event_time FROM gone)", "(SELECT max(retention) FROM gone)")+`)
+		SELECT count(*) FROM gone`, seqs).Scan(changed)
 }
 
 // Apply repairs those of the seqs that are still dead letters, given their lanes.

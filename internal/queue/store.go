@@ -78,14 +78,15 @@ func (q Queue) Store(b *pg.Batch, entries []Entry) {
 		ON CONFLICT (lane) DO UPDATE SET careful = 0 WHERE false`,
 		q.Consumer, q.Handler, q.Topic, array(lanes), suspects, suspectCrashes)
 	b.Queue(`INSERT INTO {schema}.inbox (consumer, handler, topic, lane, event_id, event_time, key, uuid, headers, payload,
-			attempts, vouched, reached, error, failed_at, due_at)
+			attempts, vouched, reached, error, failed_at, due_at, retention)
 		SELECT $1, $2, $3, lane, id, at, nullif(key, ''), uuid, headers, payload,
 			attempts, vouched, reached, nullif(error, ''), CASE WHEN error <> '' OR attempts > 0 THEN now() END,
-			CASE WHEN wait >= 0 THEN now() + wait * interval '1 microsecond' END
+			CASE WHEN wait >= 0 THEN now() + wait * interval '1 microsecond' END, $16::interval
 		FROM unnest($4::bytea[], $5::text[], $6::timestamptz[], $7::text[], $8::bytea[], $9::bytea[], $10::bytea[],
 			$11::bigint[], $12::boolean[], $13::boolean[], $14::text[], $15::bigint[])
 			WITH ORDINALITY e(lane, id, at, key, uuid, headers, payload, attempts, vouched, reached, error, wait, n)
 		ORDER BY n ON CONFLICT DO NOTHING`,
-		q.Consumer, q.Handler, q.Topic, array(lanes), ids, times, keys, uuids, packed, payloads, attempts, vouched, reached, errs, waits)
+		q.Consumer, q.Handler, q.Topic, array(lanes), ids, times, keys, uuids, packed, payloads, attempts, vouched, reached, errs, waits,
+		q.Retention)
 	refresh(b, lanes)
 }

@@ -1,0 +1,69 @@
+package middleware_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/outbox"
+)
+
+func TestAMessageThatCannotBeClaimedIsNeitherPoisonedNorAcked(t *testing.T) {
+	r := pgxRig(t)
+	poisoned := &sink{}
+	poison, err := stock.PoisonQueue(poisoned, "poison")
+	require.NoError(t, err)
+	copying := func(next message.HandlerFunc) message.HandlerFunc {
+		return func(m *message.Message) ([]*message.Message, error) { return next(m.CopyWithContext()) }
+	}
+	once := r.once()
+	r.serve(once, once.Handle(r.effect), poison, copying)
+	r.Exec(t, `ALTER TABLE {schema}.processed_events RENAME TO away`)
+	require.False(t, r.source.deliver(msg("k", "a")))
+	r.Exec(t, `ALTER TABLE {schema}.away RENAME TO processed_events`)
+	r.deliver(msg("k", "a"))
+	require.Equal(t, []string{"a"}, r.effects())
+	require.Zero(t, poisoned.taken.Load())
+}
+
+func TestWaitingForTheDatabaseDoesNotUseUpATimeout(t *testing.T) {
+	r := pgxRig(t)
+	blocker, err := r.Pool.Begin(t.Context())
+	require.NoError(t, err)
+	_, err = blocker.Exec(t.Context(), r.SQL(`LOCK {schema}.processed_events`))
+	require.NoError(t, err)
+
+	once := r.once(func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 1 })
+	r.serve(once, once.Handle(r.effectThen(func(ctx context.Context, _ *message.Message) error {
+		if _, limited := ctx.Deadline(); !limited {
+			return errBroken
+		}
+		return nil
+	})), stock.Timeout(2*time.Second), func(next message.HandlerFunc) message.HandlerFunc {
+		return func(m *message.Message) ([]*message.Message, error) {
+			context.AfterFunc(m.Context(), func() { _ = blocker.Rollback(context.Background()) })
+			return next(m)
+		}
+	})
+	r.deliver(msg("k", "a"))
+	require.Equal(t, []string{"a"}, r.effects())
+}
+
+type pointerError struct{ text string }
+
+func (e *pointerError) Error() string { return e.text }
+
+func TestAnErrorThatIsANilPointerIsAFailureLikeAnyOther(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	r.serve(once, once.HandleBatch(middleware.BatchConfig{}, func(context.Context, outbox.Tx, []*message.Message) error {
+		return (*pointerError)(nil)
+	}))
+	r.deliver(msg("k", "a"))
+	require.Contains(t, r.deadLetter().Error, "nil pointer dereference")
+}
