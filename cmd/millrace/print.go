@@ -120,7 +120,7 @@ func (p *printer) findings(findings []admin.Finding) {
 	}
 }
 
-func (p *printer) value(v any) { fmt.Fprint(p, safeJSON(v, "") + "\n") }
+func (p *printer) value(v any) { fmt.Fprintln(p, safeJSON(v, "")) }
 
 // element and endList print an array whose length is not known ahead.
 func (p *printer) element(index int, v any) {
@@ -128,7 +128,7 @@ func (p *printer) element(index int, v any) {
 	if index == 0 {
 		before = "[\n  "
 	}
-	fmt.Fprint(p, before + safeJSON(v, "  "))
+	fmt.Fprint(p, before+safeJSON(v, "  "))
 }
 
 func (p *printer) endList(length int) {
