@@ -42,7 +42,8 @@ func stepCommand(topic string) saga.Command[order, saga.None] {
 }
 
 func (s *service) orchestrator(topics []string, timeout time.Duration) (*saga.Orchestrator, saga.Definition[order], error) {
-	d := saga.Definition[order]{Name: "checkout", Version: 1,
+	d := saga.Definition[order]{
+		Name: "checkout", Version: 1,
 		OnEnd: func(ctx context.Context, tx pgx.Tx, o order, _ saga.Outcome) error { return s.work(ctx, tx, o) },
 	}
 	same := func(o order) order { return o }

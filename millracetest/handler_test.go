@@ -163,9 +163,18 @@ func TestEventsMatchOnWhatIsSet(t *testing.T) {
 	require.Contains(t, match(placed), `has 2 events and should have 1`)
 	require.Contains(t, match(placed, outbox.Event{Payload: []byte{}}), "tombstone")
 	for _, wrong := range []outbox.Event{
-		{ID: "2"}, {Topic: "other"}, {Key: "j"}, {Type: "paid"}, {Version: 1}, {AggregateType: "cart"}, {CorrelationID: "d"},
-		{Payload: []byte(`{"a":1,"id":9007199254740992}`)}, {Headers: map[string]string{"h": "w"}}, {Headers: map[string]string{"g": ""}},
-		{Delay: time.Hour}, {DeliverAt: due},
+		{ID: "2"},
+		{Topic: "other"},
+		{Key: "j"},
+		{Type: "paid"},
+		{Version: 1},
+		{AggregateType: "cart"},
+		{CorrelationID: "d"},
+		{Payload: []byte(`{"a":1,"id":9007199254740992}`)},
+		{Headers: map[string]string{"h": "w"}},
+		{Headers: map[string]string{"g": ""}},
+		{Delay: time.Hour},
+		{DeliverAt: due},
 	} {
 		require.Contains(t, match(wrong, outbox.Event{}), `event 1 of topic "orders"`, "%+v", wrong)
 	}
