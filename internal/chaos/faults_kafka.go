@@ -92,6 +92,7 @@ func (s *system) limit(ctx context.Context, bytes int) error {
 // staleLeader freezes the leader while the broker refuses large events. The other relay
 // parks them and prunes the log, so the leader wakes knowing nothing of the keys that wait.
 func (s *system) staleLeader(ctx context.Context, f fault) error {
+	pause.For(ctx, f.lasts/4) // a leader with a backlog would meet a refusal itself
 	leader, err := s.leader(ctx)
 	if err != nil {
 		return err
