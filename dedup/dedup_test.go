@@ -136,7 +136,7 @@ func TestAClaimThatWaitedOnThePrunerIsNotTakenForNew(t *testing.T) {
 			// The pruner deletes the claim, and is then held up as it moves the horizon.
 			blocker, err := r.Pool.Begin(t.Context())
 			require.NoError(t, err)
-			defer blocker.Rollback(context.Background()) //nolint:errcheck // for a test that has failed
+			defer blocker.Rollback(context.Background())
 			_, err = blocker.Exec(t.Context(), r.SQL(`INSERT INTO {schema}.processed_horizons VALUES ('inventory', '', now())`))
 			require.NoError(t, err)
 			r.Exec(t, `UPDATE {schema}.processed_events SET expires_at = now()`)

@@ -53,14 +53,22 @@ func TestAnEventThatCommitsLateIsDeliveredAndHoldsNothingBack(t *testing.T) {
 func TestALargeLateCommitStaysAheadOfWhatFollowsIt(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode outbox.Mode) {
 		r := newRig(t).in(mode)
-		r.start()
-		events, ids := numbered("k", "e", 12_000)
-		slow := r.begin(events...)
-		r.settle()
-		require.NoError(t, slow.Commit(t.Context()))
-		r.commit(event("k", "next"))
-		r.until(nothingPending)
-		require.Equal(t, append(ids, "next"), r.ofKey("k"))
+		stop := r.start()
+		// With the relay stopped, its first read finds both the gap and the tail filled.
+		for _, key := range []string{"running", "stopped"} {
+			events, ids := numbered(key, key, 12_000)
+			slow := r.begin(events...)
+			if r.settle(); key == "stopped" {
+				stop()
+			}
+			require.NoError(t, slow.Commit(t.Context()))
+			r.commit(event(key, key+" next"))
+			if key == "stopped" {
+				r.start()
+			}
+			r.until(nothingPending)
+			require.Equal(t, append(ids, key+" next"), r.ofKey(key))
+		}
 	})
 }
 

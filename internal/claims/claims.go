@@ -60,9 +60,9 @@ func New(db pg.DB, schemaName, consumer string, retention time.Duration, log *sl
 type Verdict int
 
 const (
-	// Duplicate: the event has had its effect.
+	// Duplicate means that the event has had its effect.
 	Duplicate Verdict = iota
-	// Fresh: the claim is made, and stands if the transaction commits.
+	// Fresh means that the claim is made, and stands if the transaction commits.
 	Fresh
 	// TooOld is like Fresh, but an earlier claim may have been pruned.
 	TooOld

@@ -14,7 +14,7 @@ func Append(packed []byte, name, value string) []byte {
 }
 
 func appendField(packed []byte, field string) []byte {
-	return append(binary.BigEndian.AppendUint32(packed, uint32(len(field))), field...) //nolint:gosec // PostgreSQL refuses a column long before 4 GB
+	return append(binary.BigEndian.AppendUint32(packed, uint32(len(field))), field...)
 }
 
 // All yields each name and value, as slices of packed. It stops at a field that

@@ -60,7 +60,7 @@ func (t *stdTx) send(ctx context.Context, s *Statement) error {
 		}
 		return err
 	}
-	rows, err := t.tx.QueryContext(ctx, s.SQL, args...)
+	rows, err := t.tx.QueryContext(ctx, s.SQL, args...) //nolint:rowserrcheck // readAll does
 	if err != nil {
 		return err
 	}
