@@ -71,6 +71,7 @@ type run struct {
 
 	done    int // so many from the first have succeeded
 	failure *Failure
+	reached bool // by any attempt at the message that failed
 }
 
 var (
@@ -91,7 +92,7 @@ func (f *Feed) work(ctx context.Context, r *run) {
 			result = f.deliver(ctx, d)
 		}
 		if result.Err != nil {
-			d.Reached = d.Reached || result.Reached
+			r.reached = d.Reached || result.Reached
 			r.failure = new(f.policy.Judge(d.Attempts+1, result.Err))
 			d.Queue.Report(d.ID, *r.failure)
 		}

@@ -93,7 +93,7 @@ func (h *holdings) settle(b *pg.Batch, lanes []Lane) {
 			b.Queue(`UPDATE {schema}.inbox
 				SET attempts = $4, error = $5, reached = $6, failed_at = now(), due_at = CASE WHEN NOT $7::boolean THEN now() + $8::interval END
 				WHERE lane = $1 AND seq = $2 AND EXISTS (SELECT FROM {schema}.inbox_lanes WHERE lane = $1 AND holder = $3)`,
-				r.lane[:], d.seq, h.holder, f.Attempts, pg.Text(f.Err.Error()), d.Reached, f.Dead, f.Wait)
+				r.lane[:], d.seq, h.holder, f.Attempts, pg.Text(f.Err.Error()), r.reached, f.Dead, f.Wait)
 		}
 	}
 	b.Queue(`DELETE FROM {schema}.inbox WHERE ctid = ANY(ARRAY(
