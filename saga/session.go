@@ -95,12 +95,12 @@ func (s *session) emit(ctx context.Context, e outbox.Event) {
 	s.events = append(s.events, e)
 }
 
-// finish sends what is left.
+// finish sends what is left along with COMMIT.
 func (s *session) finish(ctx context.Context) error {
 	if err := (outbox.Writer{Schema: string(s.schema)}).Add(ctx, queued{s}, s.events...); err != nil {
 		return err
 	}
-	return s.flush(ctx)
+	return pg.Explain(pg.SendLast(ctx, s.tx, &s.batch))
 }
 
 // queued is an outbox.Tx whose statements wait for the session's next round trip.

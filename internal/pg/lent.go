@@ -18,6 +18,18 @@ type lentTx struct {
 	over atomic.Bool
 	// own is pgx's, made on demand for savepoints and large objects.
 	own pgx.Tx
+	// last goes out with COMMIT.
+	last []*pgx.QueuedQuery
+}
+
+// SendLast runs a handler's last statements. In a transaction that was lent by
+// [Tx.Lend] they share COMMIT's round trip, and an error of theirs is COMMIT's.
+func SendLast(ctx context.Context, tx pgx.Tx, batch *pgx.Batch) error {
+	if lent, ok := tx.(*lentTx); ok {
+		lent.last = append(lent.last, batch.QueuedQueries...)
+		return nil
+	}
+	return tx.SendBatch(ctx, batch).Close()
 }
 
 var errNotYours = errors.New("the transaction commits when the handler returns nil, and rolls back when it returns an error; do not end it yourself")

@@ -53,11 +53,14 @@ func (t *pgxTx) Commit(ctx context.Context, statements ...*Statement) error {
 	case status == 'I' && t.begin == "":
 		return errEnded
 	}
-	if len(statements) == 0 && t.begin == "" {
+	batch := t.batch(statements)
+	if t.lent != nil {
+		batch.QueuedQueries = append(t.lent.last, batch.QueuedQueries...)
+	}
+	if batch.Len() == 0 {
 		_, err := t.conn.Exec(ctx, "COMMIT")
 		return err
 	}
-	batch := t.batch(statements)
 	batch.Queue("COMMIT")
 	return t.conn.SendBatch(ctx, batch).Close()
 }
