@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -31,12 +32,13 @@ func TestABatchSkipsRepeatsAndIsolatesItsOffender(t *testing.T) {
 	eachDriver(t, func(t *testing.T, r *rig) {
 		var (
 			arrived, acked sync.WaitGroup
+			toArrive       atomic.Int64
 			largest        int
 			running        = make(chan struct{})
 			body           = each(r.failing(errBroken, nil))
 		)
 		once := r.once()
-		r.serve(once, once.HandleBatch(middleware.BatchConfig{Size: 40}, func(ctx context.Context, tx outbox.Tx, msgs []*message.Message) error {
+		r.serve(once, once.HandleBatch(middleware.BatchConfig{Size: 40, Workers: 1}, func(ctx context.Context, tx outbox.Tx, msgs []*message.Message) error {
 			if largest = max(largest, len(msgs)); msgs[0].UUID == "first" {
 				close(running)
 				arrived.Wait() // the others pile up behind this batch
@@ -45,8 +47,7 @@ func TestABatchSkipsRepeatsAndIsolatesItsOffender(t *testing.T) {
 			return body(ctx, tx, msgs)
 		}), func(next message.HandlerFunc) message.HandlerFunc {
 			return func(m *message.Message) ([]*message.Message, error) {
-				if m.Metadata["counted"] != "" {
-					delete(m.Metadata, "counted")
+				if m.Metadata["leads"] == "" && toArrive.Add(-1) >= 0 {
 					arrived.Done()
 				}
 				return next(m)
@@ -59,18 +60,19 @@ func TestABatchSkipsRepeatsAndIsolatesItsOffender(t *testing.T) {
 		}
 		others := slices.Concat(want[:50], []string{"bad", "7", "7"}, want[50:])
 		arrived.Add(len(others))
-		acked.Go(func() { assert.True(t, r.source.deliver(msg("first", "first"))) })
+		toArrive.Store(int64(len(others)))
+		first := msg("first", "first")
+		first.Metadata["leads"] = "yes"
+		acked.Go(func() { assert.True(t, r.source.deliver(first)) })
 		<-running
 		for _, id := range others {
-			m := msg(id, id)
-			m.Metadata["counted"] = "yes"
-			acked.Go(func() { assert.True(t, r.source.deliver(m)) })
+			acked.Go(func() { assert.True(t, r.source.deliver(msg(id, id))) })
 		}
 		acked.Wait()
 		r.deliver(msg("bad", "behind"))
 
 		letter := r.deadLetter()
-		require.Equal(t, []any{"bad", 3, 1}, []any{letter.EventID, letter.Attempts, letter.Waiting})
+		require.Equal(t, []any{"bad", "broken", 3, 1}, []any{letter.EventID, letter.Error, letter.Attempts, letter.Waiting})
 		require.ElementsMatch(t, want, r.effects())
 		require.True(t, 20 < largest && largest <= 40, "the largest batch had %d", largest)
 	})
