@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -63,6 +64,8 @@ type core struct {
 	// slots is read at the first message, when a *sql.DB has its limit.
 	slots    func() pg.Slots
 	returned returned
+	// noted counts the messages that have been on probation.
+	noted atomic.Int64
 }
 
 // New returns a consumer whose handlers get a pgx.Tx. Each message that is being

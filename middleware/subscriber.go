@@ -97,10 +97,15 @@ type subscription struct {
 	noted map[string]int // by partition
 }
 
-// probationers is how many new messages of each partition are noted before they
-// run. A message that kills the process leaves no other trace, but after the
-// restart it is among the first that are not repeats.
-const probationers = 64
+// The first new messages of each partition are noted before they run. A message that
+// kills the process leaves no other trace, but each restart brings it nearer the
+// front, as those before it are handled or noted. Noting halves the speed, so a
+// consumer with many partitions soon falls back to the least for each.
+const (
+	probationers       = 64
+	fewestProbationers = 2
+	probationersInAll  = 256
+)
 
 func (s *subscription) wantsProbation(d *delivery) bool {
 	position := d.msg.Metadata[millrace.MetaPosition]
@@ -108,9 +113,10 @@ func (s *subscription) wantsProbation(d *delivery) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.noted[partition]
-	if n >= probationers || n == 0 && len(s.noted) >= 10_000 {
+	if n >= probationers || n >= fewestProbationers && s.core.noted.Load() >= probationersInAll || n == 0 && len(s.noted) >= 10_000 {
 		return false
 	}
+	s.core.noted.Add(1)
 	s.noted[strings.Clone(partition)] = n + 1
 	return true
 }
