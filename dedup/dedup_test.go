@@ -144,7 +144,7 @@ func TestAClaimThatWaitedOnThePrunerIsNotTakenForNew(t *testing.T) {
 			require.NoError(t, err)
 			const waiting = `SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid' AND strpos(query, '{schema}') > 0`
 			require.Eventually(t, func() bool {
-				go func() { _, _ = ledger.Prune(t.Context()) }()
+				go func() { _ = ledger.Prune(t.Context()) }()
 				return r.Int(t, waiting) == 1
 			}, 30*time.Second, 20*time.Millisecond)
 

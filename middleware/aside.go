@@ -2,14 +2,16 @@ package middleware
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/queue"
 )
+
+// lastWrite is how long bookkeeping may go on after a shutdown has begun.
+const lastWrite = 2 * time.Second
 
 // sidelined is a delivery that is not going to succeed now.
 type sidelined struct {
@@ -43,10 +45,9 @@ func (c *core) setAside(ctx context.Context, aside []sidelined) {
 	}
 	q := live[0].queue
 	for failures := 1; ; failures++ {
-		// The handler may have failed because its time ran out, and that is to be recorded.
 		b := c.Schema.Begin()
 		q.Store(b, entries)
-		storing, cancel := outlast(ctx)
+		storing, cancel := pause.Grace(ctx, lastWrite)
 		err := b.Commit(storing, c.DB)
 		cancel()
 		if err == nil {
@@ -66,18 +67,6 @@ func (c *core) setAside(ctx context.Context, aside []sidelined) {
 	live[0].live.feed.Wake()
 }
 
-// outlast returns a context for bookkeeping that is not cut off by the message's
-// deadline, and only after a moment by a shutdown.
-func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), pg.Stalled)
-	stop := context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.Canceled) {
-			time.AfterFunc(2*time.Second, cancel)
-		}
-	})
-	return lasting, func() { stop(); cancel() }
-}
-
 // probation notes live messages before they run, and returns those that may, and a
 // function that takes back the notes. A message that was noted by a process that
 // never came back goes to the inbox, which runs it alone and counts each crash.
@@ -90,7 +79,7 @@ func (c *core) probation(ctx context.Context, group []*delivery) (open []*delive
 	}
 	q := group[0].queue
 	release = func() {
-		clearing, cancel := outlast(ctx)
+		clearing, cancel := pause.Grace(ctx, lastWrite)
 		defer cancel()
 		_ = q.Clear(clearing, ids) // a note that stays only sends a redelivery by way of the inbox
 	}

@@ -52,7 +52,7 @@ func New(db pg.DB, schemaName, consumer string, retention time.Duration, log *sl
 		claimOne:  schema.SQL(claimOne),
 		claimMany: schema.SQL(claimMany),
 	}
-	l.pruner = pg.NewJanitor(l.Log, "prune processed_events", l.prune)
+	l.pruner = pg.NewJanitor(l.Log, "prune processed_events", l.Prune)
 	return l, nil
 }
 

@@ -7,15 +7,10 @@ import (
 
 const pruneRows = 10_000
 
-func (l *Ledger) prune(ctx context.Context) error {
-	_, err := l.Prune(ctx)
-	return err
-}
-
 // Prune deletes the expired claims of every consumer in the schema, a batch at a
 // time, and moves each handler's horizon in the same transaction. It leaves the
 // work to another process that is already at it.
-func (l *Ledger) Prune(ctx context.Context) (total int64, err error) {
+func (l *Ledger) Prune(ctx context.Context) error {
 	from := time.Unix(0, 0) // spares each batch the index entries that wait for vacuum
 	for {
 		var deleted int64
@@ -33,11 +28,8 @@ func (l *Ledger) Prune(ctx context.Context) (total int64, err error) {
 				SELECT consumer, handler, max(event_time) FROM pruned WHERE event_time IS NOT NULL GROUP BY consumer, handler
 				ON CONFLICT (consumer, handler) DO UPDATE SET event_time = greatest(h.event_time, excluded.event_time)
 			) SELECT count(*), coalesce(max(expires_at), $1) FROM pruned`, from, pruneRows).Scan(&deleted, &from)
-		if err := b.Commit(ctx, l.DB); err != nil {
-			return total, err
-		}
-		if total += deleted; deleted < pruneRows {
-			return total, nil
+		if err := b.Commit(ctx, l.DB); err != nil || deleted < pruneRows {
+			return err
 		}
 	}
 }
