@@ -153,7 +153,7 @@ func TestEachPartWorksWithOnlyItsDocumentedGrants(t *testing.T) {
 	require.NoError(t, err)
 	_, err = a.Outbox.DiscardParked(ctx, outbox.ParkedFilter{All: true})
 	require.NoError(t, err)
-	dead, err := inbox.NewDeadLetters(operator, "")
+	dead, err := inbox.NewStore(operator, "")
 	require.NoError(t, err)
 	mended.Store(true)
 	_, err = dead.Retry(ctx, inbox.Filter{All: true})

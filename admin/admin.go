@@ -26,7 +26,7 @@ type Admin struct {
 	// Outbox lists, retries and discards parked events, and sends retained events again.
 	Outbox *outbox.Store
 	// DeadLetters lists, retries and discards those of every consumer.
-	DeadLetters *inbox.DeadLetters
+	DeadLetters *inbox.Store
 	// Sagas lists, resumes and aborts sagas.
 	Sagas *saga.Store
 
@@ -48,7 +48,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Admin, error) {
 	if a.Outbox, err = outbox.NewStore(pool, cfg.Schema); err != nil {
 		return nil, err
 	}
-	if a.DeadLetters, err = inbox.NewDeadLetters(pool, cfg.Schema); err != nil {
+	if a.DeadLetters, err = inbox.NewStore(pool, cfg.Schema); err != nil {
 		return nil, err
 	}
 	if a.Sagas, err = saga.NewStore(pool, cfg.Schema); err != nil {

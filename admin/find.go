@@ -46,7 +46,7 @@ type Trail struct {
 
 // Stored is a message in the inbox.
 type Stored struct {
-	// ID is the inbox's own number for it, which inbox.DeadLetters takes.
+	// ID is the inbox's own number for it, which inbox.Store takes.
 	ID       int64     `json:"id"`
 	Consumer string    `json:"consumer"`
 	Handler  string    `json:"handler"`
@@ -145,8 +145,8 @@ func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
 
 	var others []string
 	for _, e := range t.Events {
-		if !slices.Contains(search.Terms, e.ID) {
-			others = append(others, e.ID)
+		if !slices.Contains(search.Terms, e.EventID) {
+			others = append(others, e.EventID)
 		}
 	}
 	b = a.schema.Snapshot()

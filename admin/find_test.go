@@ -19,7 +19,7 @@ func find(t *testing.T, s *scene.Scene, q admin.Query) (trail admin.Trail, stand
 	trail, err := s.Admin.Find(t.Context(), q)
 	require.NoError(t, err)
 	for _, e := range trail.Events {
-		standing = append(standing, e.ID+" "+string(e.State))
+		standing = append(standing, e.EventID+" "+string(e.State))
 	}
 	for _, m := range trail.Stored {
 		standing = append(standing, m.EventID+" "+m.State())

@@ -35,7 +35,7 @@ func TestParkedEventsAreListedWithWhatHoldsThem(t *testing.T) {
 	require.NoError(t, err)
 	var standing []string
 	for _, e := range all {
-		standing = append(standing, fmt.Sprintln(e.ID, e.Behind, e.Waiting, e.Error != ""))
+		standing = append(standing, fmt.Sprintln(e.EventID, e.Behind, e.Waiting, e.Error != ""))
 	}
 	require.Equal(t, []string{"a1 0 2 true\n", "a2 1 0 false\n", "a3 1 0 false\n", "loose 0 0 true\n"}, standing)
 	page, err := store.ListParked(ctx, outbox.ParkedFilter{Key: "a"}, outbox.Page{After: 1, Limit: 1})
@@ -49,7 +49,7 @@ func TestParkedEventsAreListedWithWhatHoldsThem(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "a2", string(whole.Payload))
 	_, err = store.GetParked(ctx, 0)
-	require.ErrorIs(t, err, outbox.ErrNotParked)
+	require.ErrorIs(t, err, outbox.ErrNotFound)
 	_, err = store.DiscardParked(ctx, outbox.ParkedFilter{})
 	require.ErrorContains(t, err, "set All")
 }
@@ -60,7 +60,7 @@ func TestRetryingALaterEventSendsItsKeyInOrder(t *testing.T) {
 	s.Park("a", "a1", "a2", "a3")
 	s.Park("b", "b1")
 	s.Mend()
-	changes(t, 1)(s.Admin.Outbox.RetryParked(t.Context(), outbox.ParkedFilter{ID: "a3"}))
+	changes(t, 1)(s.Admin.Outbox.RetryParked(t.Context(), outbox.ParkedFilter{EventID: "a3"}))
 	s.AwaitSent("a1", "a2", "a3")
 	s.Await(1, `SELECT count(*) FROM {schema}.outbox_parked`)
 }
@@ -70,9 +70,9 @@ func TestDiscardLetsTheRestOfTheKeyGoOnAndLeavesNothingToResend(t *testing.T) {
 	s := scene.New(t)
 	s.Park("a", "a1", "a2", "a3", "a4")
 	s.Mend()
-	changes(t, 1)(s.Admin.Outbox.DiscardParked(t.Context(), outbox.ParkedFilter{ID: "a3"}))
+	changes(t, 1)(s.Admin.Outbox.DiscardParked(t.Context(), outbox.ParkedFilter{EventID: "a3"}))
 	require.Zero(t, s.Int(t, `SELECT count(*) FROM {schema}.outbox_parked WHERE retry_at IS NOT NULL AND id <> 'a1'`))
-	changes(t, 1)(s.Admin.Outbox.DiscardParked(t.Context(), outbox.ParkedFilter{ID: "a1"}))
+	changes(t, 1)(s.Admin.Outbox.DiscardParked(t.Context(), outbox.ParkedFilter{EventID: "a1"}))
 	s.AwaitSent("a2", "a4")
 	s.Await(0, `SELECT count(*) FROM {schema}.outbox_parked`)
 	changes(t, 2)(s.Admin.Outbox.Resend(t.Context(), outbox.Resend{All: true, DryRun: true}))

@@ -27,7 +27,7 @@ type DeadLetter struct {
 	StoredAt, FailedAt time.Time
 	// Waiting counts the messages behind it, up to 1,000.
 	Waiting int
-	// Message is set by [DeadLetters.Get].
+	// Message is set by [Store.Get].
 	Message *message.Message
 }
 
@@ -55,14 +55,14 @@ const maxPage = 1000
 // ErrNotFound is wrapped by the error for an ID that is not a dead letter's.
 var ErrNotFound = errors.New("no such dead letter")
 
-// DeadLetters finds and repairs the dead letters of every consumer in a schema.
-type DeadLetters struct {
+// Store finds and repairs the dead letters of every consumer in a schema.
+type Store struct {
 	db     pg.DB
 	schema pg.Schema
 }
 
-// NewDeadLetters returns those of a schema, millrace.DefaultSchema if it is empty.
-func NewDeadLetters(pool *pgxpool.Pool, schema string) (*DeadLetters, error) {
+// NewStore returns the store of a schema, millrace.DefaultSchema if it is empty.
+func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("inbox: the pool is nil")
 	}
@@ -70,21 +70,21 @@ func NewDeadLetters(pool *pgxpool.Pool, schema string) (*DeadLetters, error) {
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	return &DeadLetters{pg.Pgx(pool), parsed}, nil
+	return &Store{pg.Pgx(pool), parsed}, nil
 }
 
 // List returns dead letters in the order in which they were stored, without
 // their messages.
-func (d *DeadLetters) List(ctx context.Context, filter Filter, page Page) ([]DeadLetter, error) {
+func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]DeadLetter, error) {
 	if page.Limit < 0 || page.Limit > maxPage {
 		return nil, fmt.Errorf("inbox: a page has at most %d dead letters, not %d; ask for the rest with Page.After", maxPage, page.Limit)
 	}
-	return d.load(ctx, filter, page, false)
+	return s.load(ctx, filter, page, false)
 }
 
 // Get returns one dead letter with its message.
-func (d *DeadLetters) Get(ctx context.Context, id int64) (DeadLetter, error) {
-	letters, err := d.load(ctx, Filter{ID: id}, Page{Limit: 1}, true)
+func (s *Store) Get(ctx context.Context, id int64) (DeadLetter, error) {
+	letters, err := s.load(ctx, Filter{ID: id}, Page{Limit: 1}, true)
 	if err != nil {
 		return DeadLetter{}, err
 	}
@@ -94,14 +94,14 @@ func (d *DeadLetters) Get(ctx context.Context, id int64) (DeadLetter, error) {
 	return letters[0], nil
 }
 
-func (d *DeadLetters) load(ctx context.Context, filter Filter, page Page, whole bool) ([]DeadLetter, error) {
+func (s *Store) load(ctx context.Context, filter Filter, page Page, whole bool) ([]DeadLetter, error) {
 	columns := `seq, consumer, handler, topic, coalesce(key, ''), event_id, attempts, coalesce(error, ''), stored_at, failed_at,
 		(SELECT count(*) FROM (SELECT FROM {schema}.inbox w WHERE w.lane = m.lane AND w.seq > m.seq LIMIT 1000) waiting)`
 	if whole {
 		columns += `, uuid, headers, payload`
 	}
 	var letters []DeadLetter
-	b := d.schema.Snapshot()
+	b := s.schema.Snapshot()
 	queue.Filter(filter).Select(b, columns, page.After, cmp.Or(page.Limit, 100)).Each(func(row pg.Row) error {
 		var l DeadLetter
 		var uuid, packed, payload []byte
@@ -117,7 +117,7 @@ func (d *DeadLetters) load(ctx context.Context, filter Filter, page Page, whole 
 		letters = append(letters, l)
 		return err
 	})
-	if err := b.Commit(ctx, d.db); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return nil, fmt.Errorf("inbox: read dead letters: %w", err)
 	}
 	return letters, nil
@@ -126,17 +126,17 @@ func (d *DeadLetters) load(ctx context.Context, filter Filter, page Page, whole 
 // Retry gives the matching dead letters a new set of attempts, and returns how many
 // there were. Each runs before the messages behind it. One that was too old to be
 // told from a repeat is taken to be new.
-func (d *DeadLetters) Retry(ctx context.Context, filter Filter) (int, error) {
-	return d.repair(ctx, "retry", filter, queue.Retry)
+func (s *Store) Retry(ctx context.Context, filter Filter) (int, error) {
+	return s.repair(ctx, "retry", filter, queue.Retry)
 }
 
 // Discard deletes the matching dead letters for good, and returns how many there
 // were. The messages behind them go on, and a repeat of one is dropped.
-func (d *DeadLetters) Discard(ctx context.Context, filter Filter) (int, error) {
-	return d.repair(ctx, "discard", filter, queue.Discard)
+func (s *Store) Discard(ctx context.Context, filter Filter) (int, error) {
+	return s.repair(ctx, "discard", filter, queue.Discard)
 }
 
-func (d *DeadLetters) repair(ctx context.Context, verb string, filter Filter, repair queue.Repair) (total int, err error) {
+func (s *Store) repair(ctx context.Context, verb string, filter Filter, repair queue.Repair) (total int, err error) {
 	if filter == (Filter{}) {
 		return 0, fmt.Errorf("inbox: the filter is empty; set All to %s every dead letter", verb)
 	}
@@ -147,9 +147,9 @@ func (d *DeadLetters) repair(ctx context.Context, verb string, filter Filter, re
 	}()
 	// A message that dies because this call has let it run is not one that the caller meant.
 	var started time.Time
-	b := d.schema.Snapshot()
+	b := s.schema.Snapshot()
 	b.Queue(`SELECT now()`).Scan(&started)
-	if err := b.Commit(ctx, d.db); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return 0, err
 	}
 	if filter.Before.IsZero() || filter.Before.After(started) {
@@ -158,7 +158,7 @@ func (d *DeadLetters) repair(ctx context.Context, verb string, filter Filter, re
 	for after := int64(0); ; {
 		var lanes []queue.Lane
 		var seqs []int64
-		b := d.schema.Snapshot()
+		b := s.schema.Snapshot()
 		queue.Filter(filter).Select(b, "lane, seq", after, maxPage).Each(func(row pg.Row) error {
 			var lane []byte
 			if err := row.Scan(&lane, &after); err != nil {
@@ -167,10 +167,10 @@ func (d *DeadLetters) repair(ctx context.Context, verb string, filter Filter, re
 			lanes, seqs = append(lanes, queue.Lane(lane)), append(seqs, after)
 			return nil
 		})
-		if err := b.Commit(ctx, d.db); err != nil || len(seqs) == 0 {
+		if err := b.Commit(ctx, s.db); err != nil || len(seqs) == 0 {
 			return total, err
 		}
-		changed, err := repair.Apply(ctx, d.db, d.schema, lanes, seqs)
+		changed, err := repair.Apply(ctx, s.db, s.schema, lanes, seqs)
 		if total += int(changed); err != nil {
 			return total, err
 		}

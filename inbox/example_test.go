@@ -21,8 +21,8 @@ var (
 	apply  message.NoPublishHandlerFunc
 )
 
-func ExampleDeadLetters() {
-	dead, err := inbox.NewDeadLetters(pool, "")
+func ExampleStore() {
+	dead, err := inbox.NewStore(pool, "")
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -166,7 +166,7 @@ func TestInstancesShareKeysAndKeepEachInOrderWhileMoreArrive(t *testing.T) {
 func TestDeadLettersAreFoundAndRepairedByFilter(t *testing.T) {
 	t.Parallel()
 	db, ctx := testenv.DB(t), t.Context()
-	dead, err := inbox.NewDeadLetters(db.Pool, db.Schema)
+	dead, err := inbox.NewStore(db.Pool, db.Schema)
 	require.NoError(t, err)
 	for consumer, count := range map[string]int{"shop": 1100, "bank": 2} {
 		publisher, subscriber := open(t, db, consumer, 1)

@@ -171,15 +171,10 @@ func Attempt(ctx context.Context) int {
 	return 0
 }
 
-// IdempotencyKey returns a UUID that is the same in every attempt of this handler
-// at this event, and in no other. Pass it to outside services, such as a payment
-// provider. It is "" outside a handler. A saga's participant uses
-// saga.IdempotencyKey, since a command that is sent again is a new event.
-func IdempotencyKey(ctx context.Context) string {
-	a := attemptIn(ctx)
-	if a == nil {
-		return ""
-	}
-	name := headers.Append(headers.Append(nil, string(a.core.Schema), a.core.Consumer), a.delivery.handler, a.delivery.event.ID)
+// idempotencyKey is the same in every attempt of a handler at an event.
+type idempotencyKey struct{ *delivery }
+
+func (k idempotencyKey) String() string {
+	name := headers.Append(headers.Append(nil, string(k.queue.Schema), k.queue.Consumer), k.handler, k.event.ID)
 	return uuid.NewHash(sha256.New(), uuid.Nil, name, 8).String()
 }

@@ -23,7 +23,7 @@ type BatchConfig struct {
 // HandleBatch is [Consumer.Handle] for many messages in one transaction. fn gets
 // those that are not repeats, with each key's in order. If it fails, the batch is
 // rolled back and split until the offender is alone, so fn may see a message more
-// than once. [Attempt] and [IdempotencyKey] take a message's own context. So must
+// than once. [Attempt] and [millrace.IdempotencyKey] take a message's own context. So must
 // an event that is to carry on that message's trace, correlation id and causation id.
 //
 // Nothing waits for a batch to fill: it is what arrived while the last one ran. The

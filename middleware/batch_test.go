@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -43,7 +44,7 @@ func TestABatchSkipsRepeatsAndIsolatesItsOffender(t *testing.T) {
 				close(running)
 				arrived.Wait() // the others pile up behind this batch
 			}
-			assert.NotEmpty(t, middleware.IdempotencyKey(msgs[0].Context()))
+			assert.NotEmpty(t, millrace.IdempotencyKey(msgs[0].Context()))
 			return body(ctx, tx, msgs)
 		}), func(next message.HandlerFunc) message.HandlerFunc {
 			return func(m *message.Message) ([]*message.Message, error) {

@@ -156,7 +156,7 @@ func (d *delivery) begin(c *core, tx any) (*attempt, *message.Message) {
 	if from.CorrelationID == "" {
 		from.CorrelationID = from.ID
 	}
-	msg.SetContext(cause.With(context.WithValue(d.traced(), attemptKey{}, a), from))
+	msg.SetContext(cause.WithKey(cause.With(context.WithValue(d.traced(), attemptKey{}, a), from), idempotencyKey{d}))
 	return a, msg
 }
 

@@ -98,13 +98,13 @@ func ExampleConsumer_HandleBatch() {
 		}))
 }
 
-func ExampleIdempotencyKey() {
+func ExampleConsumer_Handle_outsideCall() {
 	charge := func(ctx context.Context, _ pgx.Tx, msg *message.Message) error {
 		var order struct{ Cents int }
 		if err := json.Unmarshal(msg.Payload, &order); err != nil {
 			return inbox.Permanent(err)
 		}
-		err := gateway.Charge(ctx, middleware.IdempotencyKey(ctx), order.Cents)
+		err := gateway.Charge(ctx, millrace.IdempotencyKey(ctx), order.Cents)
 		if errors.Is(err, errRateLimited) {
 			return inbox.RetryAfter(time.Minute, err)
 		}

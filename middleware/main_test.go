@@ -123,12 +123,12 @@ type rig struct {
 	t      *testing.T
 	driver driver
 	source source
-	dead   *inbox.DeadLetters
+	dead   *inbox.Store
 }
 
 func newRig(t *testing.T, db testenv.Database, d driver) *rig {
 	db.Exec(t, `CREATE TABLE {schema}.effects (n serial, key text, id text)`)
-	dead, err := inbox.NewDeadLetters(db.Pool, db.Schema)
+	dead, err := inbox.NewStore(db.Pool, db.Schema)
 	require.NoError(t, err)
 	return &rig{db, t, d, make(source), dead}
 }

@@ -62,7 +62,7 @@ func TestTwoHandlersOfOneEventBothRun(t *testing.T) {
 		second, third := make(source), make(source)
 		var keys sync.Map
 		h := r.effectThen(func(ctx context.Context, _ *message.Message) error {
-			keys.Store(middleware.IdempotencyKey(ctx), true)
+			keys.Store(millrace.IdempotencyKey(ctx), true)
 			return nil
 		})
 		shared := inventory.Handle(h)
@@ -156,7 +156,7 @@ func TestNothingOfAFailedAttemptSurvivesIntoTheNext(t *testing.T) {
 		var seen, keys []string
 		r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
 			seen = append(seen, fmt.Sprint(middleware.Attempt(ctx), " ", string(m.Payload), m.Metadata["stain"]))
-			keys = append(keys, middleware.IdempotencyKey(ctx))
+			keys = append(keys, millrace.IdempotencyKey(ctx))
 			err := errors.Join(r.effect(ctx, tx, m), outbox.Writer{Schema: r.Schema}.Add(ctx, tx, outbox.Event{Topic: "stock"}))
 			m.Payload[0], m.Metadata["stain"] = 'X', "!"
 			switch middleware.Attempt(ctx) {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/claims"
@@ -41,21 +40,11 @@ func (c *core) single(next message.HandlerFunc) work {
 		if topic == "" || slices.Contains(returned, nil) {
 			return nil, inbox.Permanent(errors.New("middleware: the handler returned a nil message, or returned messages and has no publish topic"))
 		}
-		var last deferred
+		var last pg.Deferred
 		err = outbox.Writer{Schema: string(c.Schema)}.Publisher(ctx, &last).Publish(topic, returned...)
 		return last, err
 	}
 }
-
-// deferred is an outbox.Tx that saves its statements for the round trip of COMMIT.
-type deferred []*pg.Statement
-
-func (d *deferred) Exec(_ context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	*d = append(*d, &pg.Statement{SQL: sql, Args: args})
-	return pgconn.CommandTag{}, nil
-}
-
-func (*deferred) Commit(context.Context) error { return errors.ErrUnsupported }
 
 // A deadlock or a lost connection is not held against a message, until it has
 // happened so often in a row that the message must be the cause.

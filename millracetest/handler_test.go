@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/millracetest"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -97,7 +96,7 @@ func TestKeysGoInOrderAndOutsideCallsAreRepeated(t *testing.T) {
 	calls := map[string]int{}
 	millracetest.CheckHandler(env, func(ctx context.Context, tx *sql.Tx, msg *message.Message) error {
 		mu.Lock()
-		calls[middleware.IdempotencyKey(ctx)]++
+		calls[millrace.IdempotencyKey(ctx)]++
 		mu.Unlock()
 		_, err := tx.ExecContext(ctx, `INSERT INTO seen VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET ids = seen.ids || ' ' || $2`, millrace.Key(msg), msg.UUID)
 		return err

@@ -94,7 +94,7 @@ func TestShutdownIsBoundedWhenThePublisherHangs(t *testing.T) {
 			close(hanging)
 			<-release
 			return down(msg)
-		}}, outbox.RelayConfig{ShutdownTimeout: 50 * time.Millisecond})
+		}}, outbox.RelayConfig{DrainTimeout: 50 * time.Millisecond})
 		r.commit(event("k", "a"))
 		<-hanging
 		stop()

@@ -32,10 +32,10 @@ type RelayConfig struct {
 	// Lease is how long a standby waits for a leader that has died without a
 	// word; 10 seconds if zero.
 	Lease time.Duration
-	// ShutdownTimeout is how long Run waits, once its context ends, for the
+	// DrainTimeout is how long Run waits, once its context ends, for the
 	// broker to acknowledge what is on its way; 5 seconds if zero. What is still
 	// unacknowledged then is sent again by the next relay.
-	ShutdownTimeout time.Duration
+	DrainTimeout time.Duration
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 }
@@ -70,12 +70,12 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	}
 	cfg.Retention = cmp.Or(cfg.Retention, 72*time.Hour)
 	cfg.Lease = cmp.Or(cfg.Lease, 10*time.Second)
-	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, 5*time.Second)
+	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 5*time.Second)
 	switch {
 	case pool == nil || publisher == nil:
 		return nil, errors.New("outbox: a relay needs a pool and a publisher")
-	case cfg.Retention < 0 || cfg.ShutdownTimeout < 0:
-		return nil, errors.New("outbox: Retention and ShutdownTimeout cannot be negative")
+	case cfg.Retention < 0 || cfg.DrainTimeout < 0:
+		return nil, errors.New("outbox: Retention and DrainTimeout cannot be negative")
 	case cfg.Lease < minLease:
 		return nil, fmt.Errorf("outbox: Lease is %v, and must be at least %v", cfg.Lease, minLease)
 	}

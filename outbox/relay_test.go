@@ -278,7 +278,7 @@ func TestRetentionDeletesOnlyWhatIsSentAndOld(t *testing.T) {
 		r.Exec(t, `UPDATE {schema}.outbox SET created_at = created_at - interval '4 days'`)
 		require.EqualValues(t, 11_004, r.Int(t, `SELECT count(*) FROM {schema}.outbox`))
 
-		stop = r.relay(gated{r.broker, down}, outbox.RelayConfig{ShutdownTimeout: time.Millisecond})
+		stop = r.relay(gated{r.broker, down}, outbox.RelayConfig{DrainTimeout: time.Millisecond})
 		r.until(`(SELECT array_agg(id ORDER BY seq) = '{in a gap,above the gap,unsent}' FROM {schema}.outbox)`)
 		stop()
 		require.EqualValues(t, 3, r.Int(t, `SELECT count(*) FROM {schema}.outbox_pending`))

@@ -25,11 +25,11 @@ const (
 // Found is an event that a search has found.
 type Found struct {
 	// Seq is zero while it is delayed.
-	Seq   int64  `json:"seq,omitempty"`
-	ID    string `json:"event_id"`
-	Topic string `json:"topic"`
-	Key   string `json:"key"`
-	State State  `json:"state"`
+	Seq     int64  `json:"seq,omitempty"`
+	EventID string `json:"event_id"`
+	Topic   string `json:"topic"`
+	Key     string `json:"key"`
+	State   State  `json:"state"`
 	// Time is when it was added, or while it is delayed, when it is due.
 	Time time.Time `json:"time"`
 	// ResentAt is set on a copy made by [Store.Resend].
@@ -78,7 +78,7 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 	add := func(row pg.Row) error {
 		var e Found
 		var mark []byte
-		err := row.Scan(&e.Seq, &e.ID, &e.Topic, &e.Key, &e.State, &e.Time, &e.Error, &mark)
+		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.State, &e.Time, &e.Error, &mark)
 		if e.ResentAt = resentAt(e.Time, mark); e.Seq == 0 || !slices.ContainsFunc(events, func(f Found) bool { return f.Seq == e.Seq }) {
 			events = append(events, e)
 		}

@@ -16,10 +16,10 @@ import (
 // Parked is an event that the broker refused, or one that waits behind such an event.
 type Parked struct {
 	// Seq is its position in the log.
-	Seq   int64  `json:"seq"`
-	ID    string `json:"event_id"`
-	Topic string `json:"topic"`
-	Key   string `json:"key"`
+	Seq     int64  `json:"seq"`
+	EventID string `json:"event_id"`
+	Topic   string `json:"topic"`
+	Key     string `json:"key"`
 	// Attempts is zero, and Error empty, if it has only waited.
 	Attempts  int       `json:"attempts"`
 	Error     string    `json:"error"`
@@ -40,7 +40,7 @@ type Parked struct {
 type ParkedFilter struct {
 	Seq int64
 	// Error matches any part of the error, in any letter case. The others must be equal.
-	Topic, Key, ID, Error string
+	Topic, Key, EventID, Error string
 	// Before matches those that were parked before this time.
 	Before time.Time
 	// All must be set to retry or discard with a filter that is otherwise empty.
@@ -57,8 +57,8 @@ type Page struct {
 
 const maxPage = 1000
 
-// ErrNotParked is wrapped by the error for a Seq that is not a parked event's.
-var ErrNotParked = errors.New("no such parked event")
+// ErrNotFound is wrapped by the error for a Seq that is not a parked event's.
+var ErrNotFound = errors.New("no such parked event")
 
 // where returns the filter as SQL, for seqs in (after, through].
 func (f ParkedFilter) where(after, through int64) (string, []any) {
@@ -75,7 +75,7 @@ func (f ParkedFilter) where(after, through int64) (string, []any) {
 	// The concatenations hold the planner to the order of seq.
 	and(f.Topic != "", "topic || '' = $%d", strings.TrimSpace(matchable(f.Topic)))
 	and(f.Key != "", "key || '' = $%d", matchable(f.Key))
-	and(f.ID != "", "id = $%d", matchable(f.ID))
+	and(f.EventID != "", "id = $%d", matchable(f.EventID))
 	and(f.Error != "", "strpos(lower(error), lower($%d)) > 0", pg.Text(f.Error))
 	and(!f.Before.IsZero(), "parked_at < $%d", f.Before)
 	return strings.Join(where, " AND "), args
@@ -104,7 +104,7 @@ func (s *Store) GetParked(ctx context.Context, seq int64) (Parked, error) {
 		return Parked{}, err
 	}
 	if len(events) == 0 || events[0].Seq != seq {
-		return Parked{}, fmt.Errorf("outbox: %w: %d", ErrNotParked, seq)
+		return Parked{}, fmt.Errorf("outbox: %w: %d", ErrNotFound, seq)
 	}
 	return events[0], nil
 }
@@ -127,7 +127,7 @@ func (s *Store) loadParked(ctx context.Context, filter ParkedFilter, page Page, 
 		var e Parked
 		var retryAt *time.Time
 		var packed []byte
-		err := row.Scan(&e.Seq, &e.ID, &e.Topic, &e.Key, &e.Attempts, &e.Error, &e.CreatedAt, &e.ParkedAt, &retryAt, &e.Behind, &e.Waiting, &packed, &e.Payload)
+		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.Attempts, &e.Error, &e.CreatedAt, &e.ParkedAt, &retryAt, &e.Behind, &e.Waiting, &packed, &e.Payload)
 		if e.RetryAt = orZero(retryAt); packed != nil {
 			e.Headers = headers.Unpack(packed)
 		}

@@ -32,7 +32,7 @@ func resentAt(createdAt time.Time, mark []byte) time.Time {
 
 // Resend picks the sent events that match all of its fields that are set.
 type Resend struct {
-	Topic, Key, ID string
+	Topic, Key, EventID string
 	// Since and Until bound the time at which they were added: Since <= time < Until.
 	Since, Until time.Time
 	// All must be set if the fields above are empty.
@@ -56,7 +56,7 @@ const resendWindow = 50_000
 // ones of its key, and on a compacted topic the last copy becomes its key's value.
 func (s *Store) Resend(ctx context.Context, r Resend) (total int, err error) {
 	switch {
-	case !r.All && r.Topic+r.Key+r.ID == "" && r.Since.IsZero() && r.Until.IsZero():
+	case !r.All && r.Topic+r.Key+r.EventID == "" && r.Since.IsZero() && r.Until.IsZero():
 		return 0, errors.New("outbox: nothing says which events to send again; set All for every retained one")
 	case !r.Until.IsZero() && !r.Since.Before(r.Until):
 		return 0, errors.New("outbox: Since must be before Until")
@@ -85,7 +85,7 @@ func (s *Store) resend(ctx context.Context, r Resend) (total int, err error) {
 					OR EXISTS (SELECT FROM {schema}.outbox_parked p WHERE p.seq = o.seq OFFSET 0) THEN NULL
 				ELSE length(headers) + coalesce(length(payload), 0)::bigint END AS size
 				FROM {schema}.outbox o WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3) o`,
-			after, last, resendWindow, strings.TrimSpace(matchable(r.Topic)), matchable(r.Key), matchable(r.ID), orNull(r.Since), orNull(r.Until),
+			after, last, resendWindow, strings.TrimSpace(matchable(r.Topic)), matchable(r.Key), matchable(r.EventID), orNull(r.Since), orNull(r.Until),
 		).Scan(&after, &seqs, &sizes)
 		if err := b.Commit(ctx, s.db); err != nil {
 			return total, err

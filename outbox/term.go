@@ -34,7 +34,7 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 	t.sent.Store(new(saved))
 
 	// At shutdown, reading stops at once and sending is given time to finish.
-	grace, stop := pause.Grace(ctx, r.cfg.ShutdownTimeout)
+	grace, stop := pause.Grace(ctx, r.cfg.DrainTimeout)
 	defer stop()
 	sending, end := context.WithCancelCause(grace)
 	defer end(nil)

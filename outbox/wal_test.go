@@ -125,7 +125,7 @@ func TestARestartResumesWithinAHalfSentTransaction(t *testing.T) {
 			<-msg.Context().Done()
 		}
 		return msg.Context().Err()
-	}}, outbox.RelayConfig{ShutdownTimeout: time.Millisecond})
+	}}, outbox.RelayConfig{DrainTimeout: time.Millisecond})
 	events, ids := numbered("k", "e", 8000)
 	r.commit(events...)
 	written := r.lsn()

@@ -73,8 +73,8 @@ func charge(ctx context.Context, _ pgx.Tx, p Payment) (Receipt, error) {
 	if p.Cents > 10_000 {
 		return Receipt{}, saga.Reject("card declined")
 	}
-	provider.Store(saga.IdempotencyKey(ctx), p.Cents)
-	return Receipt{PaymentID: saga.IdempotencyKey(ctx)}, nil
+	provider.Store(millrace.IdempotencyKey(ctx), p.Cents)
+	return Receipt{PaymentID: millrace.IdempotencyKey(ctx)}, nil
 }
 
 func refund(_ context.Context, _ pgx.Tx, _ Payment, action saga.PastAction) error {

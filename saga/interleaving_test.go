@@ -69,7 +69,7 @@ func newWorld(t *rapid.T) *world {
 		if rapid.IntRange(0, 3).Draw(t, "local") == 3 {
 			step.Do = Local(func(ctx context.Context, _ pgx.Tx, data *[]int) error {
 				*data = append(*data, i)
-				return w.do(i, IdempotencyKey(ctx))
+				return w.do(i, millrace.IdempotencyKey(ctx))
 			})
 			if rapid.Bool().Draw(t, "local undo") {
 				step.Undo = Local(func(context.Context, pgx.Tx, *[]int) error { return w.undo(i, PastAction{true, w.effects[i].key}) })

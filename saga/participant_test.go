@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
@@ -46,9 +47,9 @@ func TestARejectionRollsBackItsWritesAndUndoesEarlierSteps(t *testing.T) {
 	}
 }
 
-func (s *shop) deadLetters(n int) *inbox.DeadLetters {
+func (s *shop) deadLetters(n int) *inbox.Store {
 	s.Helper()
-	letters, err := inbox.NewDeadLetters(s.away.Pool, s.away.Schema)
+	letters, err := inbox.NewStore(s.away.Pool, s.away.Schema)
 	require.NoError(s, err)
 	s.eventually("dead letters", func() bool {
 		found, err := letters.List(s.Context(), inbox.Filter{}, inbox.Page{})
@@ -67,8 +68,8 @@ func TestAnUndoOvertakesItsActionsDeadLetterAndTheActionIsRefused(t *testing.T) 
 	s.participate(saga.ParticipantConfig{}, s.bookings(func(ctx context.Context, command string, action saga.PastAction) error {
 		if command == "una" {
 			told.Store(action.IdempotencyKey)
-			own.Store(saga.IdempotencyKey(ctx))
-		} else if used.Store(saga.IdempotencyKey(ctx)); !mended.Load() {
+			own.Store(millrace.IdempotencyKey(ctx))
+		} else if used.Store(millrace.IdempotencyKey(ctx)); !mended.Load() {
 			return errors.New("charged, and then failed")
 		}
 		return nil

@@ -159,7 +159,7 @@ func statusOf(err error) int {
 		return refused.status
 	}
 	switch {
-	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotParked), errors.Is(err, saga.ErrNotFound):
+	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound):
 		return http.StatusNotFound
 	case errors.Is(err, saga.ErrNotStuck), errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight):
 		return http.StatusConflict

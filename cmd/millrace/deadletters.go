@@ -17,10 +17,10 @@ func deadLettersCommand() *cobra.Command {
 		Use: "dead-letters", Aliases: []string{"dead", "deadletters"}, Short: "List, show, retry and discard messages that are out of attempts",
 	},
 		deadLettersList(), deadLettersShow(),
-		deadLettersRepair("Give dead letters a new set of attempts", (*inbox.DeadLetters).Retry, repair{
+		deadLettersRepair("Give dead letters a new set of attempts", (*inbox.Store).Retry, repair{
 			verb: "retry", done: "Scheduled", after: "A running consumer takes them up, each before the messages behind it.",
 		}),
-		deadLettersRepair("Delete dead letters for good", (*inbox.DeadLetters).Discard, repair{
+		deadLettersRepair("Delete dead letters for good", (*inbox.Store).Discard, repair{
 			verb: "discard", done: "Discarded", after: "The messages behind them go on.",
 			warning: "They will never be handled, even if they are sent again, and this cannot be undone.",
 		}))
@@ -142,7 +142,7 @@ func deadLettersShow() *cobra.Command {
 	return cmd.Command
 }
 
-func deadLettersRepair(short string, apply func(*inbox.DeadLetters, context.Context, inbox.Filter) (int, error), r repair) *cobra.Command {
+func deadLettersRepair(short string, apply func(*inbox.Store, context.Context, inbox.Filter) (int, error), r repair) *cobra.Command {
 	r.noun = "dead letter"
 	var filter inbox.Filter
 	cmd := operate(&cobra.Command{

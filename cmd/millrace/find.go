@@ -63,7 +63,7 @@ func (p *printer) trail(t admin.Trail) {
 		if !e.ResentAt.IsZero() {
 			state += " (resent)"
 		}
-		events = append(events, []string{state, seq, e.ID, e.Topic, e.Key, display.Time(e.Time), display.Brief(e.Error, errorWidth)})
+		events = append(events, []string{state, seq, e.EventID, e.Topic, e.Key, display.Time(e.Time), display.Brief(e.Error, errorWidth)})
 	}
 	p.section([]string{"OUTBOX", "SEQ", "EVENT", "TOPIC", "KEY", "TIME", "ERROR"}, events)
 	for _, m := range t.Stored {

@@ -106,7 +106,7 @@ func TestRelayKeepsEventsWhenItCannotAuthenticate(t *testing.T) {
 			db := testenv.DB(t)
 			enqueue(t, db, "orders", "order-1")
 			relay := startRelay(t, db, k.brokers, []string{"KAFKA_SASL_PASSWORD=hunter2 is wrong"},
-				append(args, "--sasl-mechanism", "plain", "--sasl-user", "relay", "--shutdown-timeout", "100ms")...)
+				append(args, "--sasl-mechanism", "plain", "--sasl-user", "relay", "--drain-timeout", "100ms")...)
 			relay.stderr.await(t, logged)
 			relay.stop(t, syscall.SIGTERM)
 			require.NotContains(t, relay.stderr.String(), "hunter2")

@@ -27,7 +27,7 @@ func parkedCommand() *cobra.Command {
 func parkedFilter(flags *pflag.FlagSet, f *outbox.ParkedFilter) {
 	flags.StringVar(&f.Topic, "topic", "", "only those of this `topic`")
 	flags.StringVar(&f.Key, "key", "", "only those with this `key`")
-	flags.StringVar(&f.ID, "event-id", "", "only the event with this `id`")
+	flags.StringVar(&f.EventID, "event-id", "", "only the event with this `id`")
 	flags.StringVar(&f.Error, "error", "", "only those whose error has this `text`")
 }
 
@@ -86,7 +86,7 @@ func parkedShow() *cobra.Command {
 		}
 		op.table(nil, [][]string{
 			{"Seq", digits(e.Seq)},
-			{"Event", e.ID},
+			{"Event", e.EventID},
 			{"Topic", e.Topic},
 			{"Key", e.Key},
 			{"Added", display.Time(e.CreatedAt)},

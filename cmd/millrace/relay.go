@@ -19,18 +19,18 @@ import (
 const closeTimeout = 5 * time.Second
 
 type relayOptions struct {
-	database                          databaseFlag
-	schema                            schemaFlag
-	kafka                             kafkaFlags
-	log                               logFlags
-	wal                               walFlags
-	monitor                           monitorFlag
-	partitioner, format               string
-	retention, lease, shutdownTimeout duration
+	database                       databaseFlag
+	schema                         schemaFlag
+	kafka                          kafkaFlags
+	log                            logFlags
+	wal                            walFlags
+	monitor                        monitorFlag
+	partitioner, format            string
+	retention, lease, drainTimeout duration
 }
 
 func relayCommand() *cobra.Command {
-	o := relayOptions{shutdownTimeout: duration(5 * time.Second)}
+	o := relayOptions{drainTimeout: duration(5 * time.Second)}
 	cmd := &cobra.Command{
 		Use:   "relay",
 		Short: "Send committed events from the outbox to Kafka",
@@ -51,7 +51,7 @@ func relayCommand() *cobra.Command {
 	flags.StringVar(&o.partitioner, "partitioner", "java", "hash keys as this `client` does: java, or sarama (and watermill-kafka)")
 	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
-	flags.Var(&o.shutdownTimeout, "shutdown-timeout", "how long to wait for the broker when stopping")
+	flags.Var(&o.drainTimeout, "drain-timeout", "how long to wait for the broker when stopping")
 	o.monitor.register(flags, "nowhere")
 	o.log.register(flags)
 	return cmd
@@ -62,7 +62,7 @@ func (o *relayOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	deadline, stop := pause.Grace(cmd.Context(), time.Duration(o.shutdownTimeout)+closeTimeout)
+	deadline, stop := pause.Grace(cmd.Context(), time.Duration(o.drainTimeout)+closeTimeout)
 	defer stop()
 	done := make(chan error, 1)
 	go func() { done <- o.relay(cmd.Context(), logger) }()
@@ -95,14 +95,14 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	defer publisher.Close()
 
 	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
-		Schema:          schema,
-		Mode:            mode,
-		WAL:             wal,
-		Format:          outbox.Format(o.format),
-		Retention:       time.Duration(o.retention),
-		Lease:           time.Duration(o.lease),
-		ShutdownTimeout: time.Duration(o.shutdownTimeout),
-		Logger:          logger,
+		Schema:       schema,
+		Mode:         mode,
+		WAL:          wal,
+		Format:       outbox.Format(o.format),
+		Retention:    time.Duration(o.retention),
+		Lease:        time.Duration(o.lease),
+		DrainTimeout: time.Duration(o.drainTimeout),
+		Logger:       logger,
 	})
 	if err != nil {
 		return usageError{err}

@@ -113,7 +113,7 @@ func TestRelayStopsWhileTheBrokerIsDown(t *testing.T) {
 	t.Parallel()
 	db := testenv.DB(t)
 	enqueue(t, db, "orders", "order-1")
-	relay := startRelay(t, db, []string{deadBroker}, nil, "--shutdown-timeout", "100ms")
+	relay := startRelay(t, db, []string{deadBroker}, nil, "--drain-timeout", "100ms")
 	relay.stderr.await(t, "connection refused")
 	relay.stop(t, syscall.SIGTERM)
 	require.EqualValues(t, 1, db.Int(t, "SELECT count(*) FROM {schema}.outbox_pending WHERE NOT parked"))

@@ -28,7 +28,7 @@ func resendCommand() *cobra.Command {
 		Args:    noArguments,
 	}, func(ctx context.Context, op operation) error {
 		switch {
-		case !pick.All && pick.Topic+pick.Key+pick.ID == "" && pick.Since.IsZero() && pick.Until.IsZero():
+		case !pick.All && pick.Topic+pick.Key+pick.EventID == "" && pick.Since.IsZero() && pick.Until.IsZero():
 			return usagef("say which to send again: --topic, --key, --event-id, --since, --until, or --all")
 		case !pick.Until.IsZero() && !pick.Since.Before(pick.Until):
 			return usagef("--since must be before --until")
@@ -61,7 +61,7 @@ func resendCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&pick.Topic, "topic", "", "only those of this `topic`")
 	flags.StringVar(&pick.Key, "key", "", "only those with this `key`")
-	flags.StringVar(&pick.ID, "event-id", "", "only the event with this `id`")
+	flags.StringVar(&pick.EventID, "event-id", "", "only the event with this `id`")
 	flags.Var((*moment)(&pick.Since), "since", "only those added at or after this: an age such as 2h, or 2027-01-31T09:00:00Z")
 	flags.Var((*moment)(&pick.Until), "until", "only those added before this")
 	flags.BoolVar(&pick.All, "all", false, "every retained event")

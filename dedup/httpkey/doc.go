@@ -18,5 +18,5 @@
 // to fail with a 4xx answer.
 //
 // Only what goes through the transaction happens once. A call to anything else can
-// be repeated, so pass it the [IdempotencyKey].
+// be repeated, so pass it the [millrace.IdempotencyKey].
 package httpkey

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup/httpkey"
 	"github.com/millrace-go/millrace/internal/testenv"
 )
@@ -125,7 +126,7 @@ func TestConflictRunsTheHandlerAgainFromTheStart(t *testing.T) {
 		return err
 	}
 	w := post(s.handle(httpkey.Config{}, func(w http.ResponseWriter, r *http.Request, tx pgx.Tx) error {
-		outsideKeys[httpkey.IdempotencyKey(r.Context())+r.Header.Get("Touched")]++
+		outsideKeys[millrace.IdempotencyKey(r.Context())+r.Header.Get("Touched")]++
 		r.Header.Set("Touched", "yes")
 		if err := s.place(w, r, tx); err != nil || len(states) == 0 {
 			return err

@@ -17,6 +17,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup/httpkey"
 )
 
@@ -103,7 +104,7 @@ func TestCallersDoNotShareKeys(t *testing.T) {
 	s := newShop(t)
 	h := s.handle(httpkey.Config{}, func(w http.ResponseWriter, r *http.Request, _ pgx.Tx) error {
 		w.WriteHeader(http.StatusCreated)
-		_, err := fmt.Fprint(w, httpkey.IdempotencyKey(r.Context()))
+		_, err := fmt.Fprint(w, millrace.IdempotencyKey(r.Context()))
 		return err
 	})
 	as := func(account, key string) *httptest.ResponseRecorder {

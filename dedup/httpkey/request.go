@@ -3,7 +3,6 @@ package httpkey
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/headers"
 )
 
@@ -92,21 +92,9 @@ func (c *core) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) 
 // takes a collision in 60 bits, cost a 409 if they run at the same moment.
 func (req *request) lock() int64 { return int64(binary.BigEndian.Uint64(req.id[:8])) }
 
-type idKey struct{}
-
 // fresh returns a copy that an earlier attempt has not touched.
 func (req *request) fresh() *http.Request {
-	r := req.original.Clone(context.WithValue(req.original.Context(), idKey{}, req.id))
+	r := req.original.Clone(cause.WithKey(req.original.Context(), req.id))
 	r.Body = io.NopCloser(bytes.NewReader(req.body))
 	return r
-}
-
-// IdempotencyKey returns, given the context of a handler's request, a UUID that is
-// the same whenever this caller uses this key, and at no other time. Pass it to
-// outside services, such as a payment provider. It is "" outside a handler.
-func IdempotencyKey(ctx context.Context) string {
-	if id, ok := ctx.Value(idKey{}).(uuid.UUID); ok {
-		return id.String()
-	}
-	return ""
 }

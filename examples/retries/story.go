@@ -22,7 +22,7 @@ type story struct {
 }
 
 func (s story) tell(ctx context.Context) error {
-	letters, err := inbox.NewDeadLetters(s.Pool, s.Schema)
+	letters, err := inbox.NewStore(s.Pool, s.Schema)
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package cause tells the outbox, through a context, which event is being
-// handled, so that the events a handler adds can name it.
+// Package cause carries, in a context, what a handler is running for: the event,
+// which the events it adds will name, and the idempotency key.
 package cause
 
 import "context"

@@ -44,7 +44,7 @@ func (s *system) caughtUp(ctx context.Context, names ...string) error {
 // drain waits until the system says that it has nothing left to do. Whether that is
 // true is for the checker to say.
 func (s *system) drain(ctx context.Context) error {
-	letters, err := inbox.NewDeadLetters(s.db, "")
+	letters, err := inbox.NewStore(s.db, "")
 	if err != nil {
 		return err
 	}

@@ -83,7 +83,9 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Name returns a new name, valid for a schema, role, topic or consumer group,
 // that shows which test made it.
-func Name(t testing.TB) string {
-	test := notInName.ReplaceAllString(strings.ToLower(t.Name()), "_")
-	return fmt.Sprintf("%.36s_%.10s", test, strings.ToLower(rand.Text()))
+func Name(t testing.TB) string { return uniqueName(t.Name()) }
+
+func uniqueName(stem string) string {
+	stem = notInName.ReplaceAllString(strings.ToLower(stem), "_")
+	return fmt.Sprintf("%.36s_%.10s", stem, strings.ToLower(rand.Text()))
 }

@@ -176,7 +176,7 @@ func deploy[T any](t *testing.T, db testenv.Database, once *middleware.Consumer[
 	require.Empty(t, cents, "the event behind the newer one waits")
 
 	defer start(typed.On(placed, func(_ context.Context, _ T, e Placed) error { cents <- e.Cents; return nil }))()
-	dead, err := inbox.NewDeadLetters(db.Pool, db.Schema)
+	dead, err := inbox.NewStore(db.Pool, db.Schema)
 	require.NoError(t, err)
 	retried, err := dead.Retry(ctx, inbox.Filter{Consumer: "billing", Error: typed.ErrUnknownVersion.Error()})
 	require.NoError(t, err)

@@ -241,7 +241,7 @@ func TestBadRowsAreDeadLettersAndHoldOnlyTheirKey(t *testing.T) {
 	s.await(left, 0)
 	require.Equal(t, []string{"healthy"}, s.ids())
 
-	dead, err := inbox.NewDeadLetters(s.Pool, s.Schema)
+	dead, err := inbox.NewStore(s.Pool, s.Schema)
 	require.NoError(t, err)
 	letters, err := dead.List(t.Context(), inbox.Filter{Consumer: drain.Consumer}, inbox.Page{})
 	require.NoError(t, err)

@@ -39,7 +39,7 @@ func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber) (*mess
 }
 
 // notify writes a row, which happens once. An email could be sent twice, unless
-// its provider is given middleware.IdempotencyKey(ctx).
+// its provider is given millrace.IdempotencyKey(ctx).
 func notify(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
 	var order contract.OrderEnded
 	if err := json.Unmarshal(msg.Payload, &order); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/examples/checkout/services/contract"
 	"github.com/millrace-go/millrace/saga"
 )
@@ -53,7 +54,7 @@ func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber, gatewa
 
 func (s service) charge(ctx context.Context, tx pgx.Tx, p contract.Payment) (contract.Receipt, error) {
 	// If this attempt dies after the call, the next has the same key and gets the same charge.
-	id, err := s.gateway.Charge(ctx, saga.IdempotencyKey(ctx), saga.ID(ctx), p)
+	id, err := s.gateway.Charge(ctx, millrace.IdempotencyKey(ctx), saga.ID(ctx), p)
 	if errors.Is(err, ErrDeclined) {
 		return contract.Receipt{}, saga.Reject("card declined")
 	}
