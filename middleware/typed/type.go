@@ -82,7 +82,7 @@ func (t Type[E]) Event(topic, key string, value E) (outbox.Event, error) {
 	if err := t.check(); err != nil {
 		return outbox.Event{}, fmt.Errorf("typed: type %q: %w", t.name, err)
 	}
-	payload, err := json.Marshal(value)
+	payload, err := json.Marshal(&value) // or a MarshalJSON on a pointer, such as big.Int's, is passed over
 	if err == nil && isNull(payload) {
 		err = errNull
 	}

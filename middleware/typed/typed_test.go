@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/xml"
 	"errors"
+	"math/big"
 	"strconv"
 	"sync"
 	"testing"
@@ -182,4 +183,13 @@ func deploy[T any](t *testing.T, db testenv.Database, once *middleware.Consumer[
 	require.NoError(t, err)
 	require.Equal(t, 1, retried)
 	require.Equal(t, []int64{150, 200}, []int64{next(), next()})
+}
+
+// encoding/json calls a method on a pointer only if it can take the value's address.
+func TestAFieldThatMarshalsByPointerIsWritten(t *testing.T) {
+	t.Parallel()
+	type transfer struct{ Amount big.Int }
+	e, err := typed.Define[transfer]("transfer", 1).Event("transfers", "", transfer{*big.NewInt(1200)})
+	require.NoError(t, err)
+	require.JSONEq(t, `{"Amount": 1200}`, string(e.Payload))
 }
