@@ -90,8 +90,9 @@ func (h handler) run(req *request, tx any) (_ *response, err error) {
 	w := &recorder{draft: http.Header{}, limit: h.MaxResponseBytes}
 	r := req.fresh()
 	defer func() {
-		// net/http deletes the uploads of the original request only.
-		if r.MultipartForm != nil {
+		// net/http deletes the uploads of the original request only. If that has any,
+		// the copy shares them, and the next attempt needs them.
+		if r.MultipartForm != nil && req.original.MultipartForm == nil {
 			_ = r.MultipartForm.RemoveAll()
 		}
 	}()

@@ -248,3 +248,16 @@ func TestRequestAndReplayTakeTwoRoundTripsEach(t *testing.T) {
 	requireReplay(t, first, post(h, "k", ""))
 	require.EqualValues(t, 2, writes.Load())
 }
+
+// A header without a value is how a handler keeps net/http from guessing one.
+func TestSuppressedContentTypeIsNotGuessedForAReplay(t *testing.T) {
+	t.Parallel()
+	h := newShop(t).handle(httpkey.Config{}, func(w http.ResponseWriter, _ *http.Request, _ pgx.Tx) error {
+		w.Header()["Content-Type"] = nil
+		_, err := fmt.Fprint(w, "<html>")
+		return err
+	})
+	first := post(h, "k", "")
+	require.Contains(t, first.Header(), "Content-Type")
+	requireReplay(t, first, post(h, "k", ""))
+}

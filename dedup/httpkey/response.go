@@ -32,9 +32,14 @@ func (r *response) send(w http.ResponseWriter) {
 	_, _ = w.Write(r.body) //nolint:gosec // the handler's own bytes, under its own Content-Type
 }
 
+// packHeader keeps a name without a value, which stops net/http from supplying
+// one, as the value of an empty name.
 func packHeader(header http.Header) []byte {
 	packed := []byte{}
 	for name, values := range header {
+		if len(values) == 0 {
+			packed = headers.Append(packed, "", name)
+		}
 		for _, value := range values {
 			packed = headers.Append(packed, name, value)
 		}
@@ -45,7 +50,11 @@ func packHeader(header http.Header) []byte {
 func unpackHeader(packed []byte) http.Header {
 	header := http.Header{}
 	for name, value := range headers.All(packed) {
-		header[string(name)] = append(header[string(name)], string(value))
+		if len(name) == 0 {
+			header[string(value)] = nil
+		} else {
+			header[string(name)] = append(header[string(name)], string(value))
+		}
 	}
 	return header
 }
