@@ -123,7 +123,7 @@ func TestEachPartWorksWithOnlyItsDocumentedGrants(t *testing.T) {
 	require.NoError(t, err)
 	trips.Register(router, broker)
 	hotel, err := saga.NewParticipant(logIn(t, db, "participant"), saga.ParticipantConfig{Consumer: "hotel", Logger: log},
-		saga.Handle(book, func(context.Context, pgx.Tx, string) (saga.None, error) { return saga.None{}, nil }))
+		saga.Handle(book, func(context.Context, pgx.Tx, string) error { return nil }))
 	require.NoError(t, err)
 	hotel.Register(router, broker)
 	db.Exec(t, `INSERT INTO millrace.saga_steps (key, expires_at, state) VALUES (gen_random_uuid(), '2001-01-01', 'done')`)

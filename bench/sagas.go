@@ -81,9 +81,7 @@ func millraceSagas(name, settings string, batch *middleware.BatchConfig, concurr
 		},
 		participate: func(ctx context.Context, s *service, _ string) error {
 			p, err := saga.NewParticipant(s.pool, saga.ParticipantConfig{Consumer: consumerName, Schema: s.name, Batch: batch, Logger: s.log},
-				saga.Handle(stepCommand(s.topic), func(ctx context.Context, tx pgx.Tx, o order) (saga.None, error) {
-					return saga.None{}, s.work(ctx, tx, o)
-				}))
+				saga.Handle(stepCommand(s.topic), s.work))
 			if err != nil {
 				return err
 			}

@@ -52,6 +52,7 @@ CREATE TABLE {schema}.saga_steps (
     expires_at timestamptz NOT NULL, -- the latest of its commands'
     visits     integer NOT NULL DEFAULT 1,
     state      text NOT NULL, -- open, done, canceled or undone
-    result     bytea
+    result     bytea,
+    rejected   text -- the token of the action that was last rejected
 ) WITH (fillfactor = 80);
 CREATE INDEX saga_steps_expiry ON {schema}.saga_steps (expires_at);

@@ -2,13 +2,9 @@ package saga
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/millrace-go/millrace/inbox"
 )
 
 // Command is a request of type Req to a participant, which answers with a Res. Both
@@ -73,7 +69,8 @@ func Call[D, Req, Res any](cmd Command[Req, Res], request func(D) Req, keep func
 // fn returns an error or panics, its writes and its changes are rolled back. An error
 // is tried again as [OrchestratorConfig.Inbox] says, and then the saga is stuck.
 //
-// Other sagas share the transaction, so leave slow work to a participant.
+// Other sagas share the transaction, and fn is run again if one of them fails, so
+// leave slow work and outside services to a participant.
 func Local[D any](fn func(ctx context.Context, tx pgx.Tx, data *D) error) Action[D] {
 	return Action[D]{&action{
 		incomplete: fn == nil,
@@ -97,40 +94,4 @@ func rejected(err error) (reason string, ok bool) {
 		return r.reason, true
 	}
 	return "", false
-}
-
-// MaxBytes is the limit on a saga's data, a command and a result, each as JSON.
-const MaxBytes = 900_000
-
-func change[D any](stored []byte, fn func(*D) error) ([]byte, error) {
-	data, err := decode[D]("the saga's data", stored)
-	if err != nil {
-		return nil, err
-	}
-	if err := fn(&data); err != nil {
-		return nil, err
-	}
-	return encode("the saga's data", &data)
-}
-
-// decode takes no bytes for the zero value. Its error is not permanent, since a
-// rolling deploy may be about to bring the type that fits.
-func decode[T any](what string, raw []byte) (value T, err error) {
-	if len(raw) > 0 {
-		if err := json.Unmarshal(raw, &value); err != nil {
-			return value, fmt.Errorf("decode %s: %w", what, err)
-		}
-	}
-	return value, nil
-}
-
-func encode(what string, value any) ([]byte, error) {
-	raw, err := json.Marshal(value)
-	switch {
-	case err != nil:
-		return nil, inbox.Permanent(fmt.Errorf("encode %s: %w", what, err))
-	case len(raw) > MaxBytes:
-		return nil, inbox.Permanent(fmt.Errorf("%s takes %d bytes, over the limit of %d", what, len(raw), MaxBytes))
-	}
-	return raw, nil
 }

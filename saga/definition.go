@@ -11,8 +11,9 @@ import (
 type Definition[D any] struct {
 	// Name is stored with each saga. Ids are unique within it.
 	Name string
-	// Version is 1 or more. Raise it to add, remove, rename or reorder steps, and
-	// give the orchestrator the old definition too until its sagas have finished.
+	// Version is 1 or more. Raise it to change the steps in more than their timeouts,
+	// attempts and functions, or to change the data's fields. Give the orchestrator
+	// the old definition too until its sagas have finished.
 	Version int
 	Steps   []Step[D]
 	// OnEnd, if set, runs in the transaction that finishes the saga. If it fails it
@@ -29,14 +30,16 @@ type Step[D any] struct {
 	// its way. A command and its undo must go to the same participant.
 	//
 	// A command without an Undo is canceled in those last two cases: the participant
-	// either refuses it from then on, or reports that it had been done.
+	// either refuses it from then on, or reports that it had been done. That takes
+	// back nothing outside its database, so a step that calls a provider needs an Undo.
 	Undo Action[D]
-	// Timeout is how long each command of the step may go unanswered, by the
-	// database's clock; a minute if zero. It also limits each SQL statement of a
-	// local action.
+	// Timeout is how long the step's command may go unanswered, by the database's
+	// clock; a minute if zero. It also limits each SQL statement of a local action.
 	Timeout time.Duration
+	// UndoTimeout is the same for its undo or its cancellation; Timeout if zero.
+	UndoTimeout time.Duration
 	// Attempts is how often an undo, a cancellation, or a command past the pivot is
-	// sent, Timeout apart, before the saga is stuck; 5 if zero.
+	// sent, a timeout apart, before the saga is stuck; 5 if zero.
 	Attempts int
 	// Pivot marks the point of no return. Once this step is done, nothing is undone:
 	// later steps are tried until they succeed or the saga is stuck.

@@ -2,6 +2,7 @@ package saga
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/queue"
 )
 
@@ -86,9 +88,14 @@ func (d *driver) settle() error {
 	return nil
 }
 
+var errChanged = inbox.Permanent(errors.New("since the saga got here, the step has lost its Undo or a command has become Local; " +
+	"restore it, give the change a new Version, and resume"))
+
 // work calls the user's function that s is ready for.
 func (p *plan) work(ctx context.Context, tx pgx.Tx, s *state) (w worked, err error) {
 	switch a := p.action(s); {
+	case p.changed(s):
+		err = errChanged
 	case s.Phase == ending && p.onEnd != nil:
 		err = p.onEnd(withCall(ctx, s.ID, s.key(""), false), tx, s.Data, s.outcome())
 	case s.Phase == ending, s.Phase == canceling:

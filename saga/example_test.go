@@ -40,7 +40,10 @@ var (
 
 var Checkout = saga.Definition[Order]{Name: "checkout", Version: 1, Steps: []saga.Step[Order]{
 	{Name: "reserve", Do: saga.Send(Reserve, Order.stock), Undo: saga.Send(Release, Order.stock)},
-	{Name: "charge", Do: saga.Call(Charge, Order.payment, (*Order).paid), Undo: saga.Send(Refund, Order.payment), Timeout: 30 * time.Second},
+	{
+		Name: "charge", Do: saga.Call(Charge, Order.payment, (*Order).paid), Undo: saga.Send(Refund, Order.payment),
+		Timeout: 30 * time.Second, UndoTimeout: 10 * time.Minute,
+	},
 	{Name: "confirm", Do: saga.Local(confirm)},
 }}
 
@@ -53,12 +56,12 @@ func confirm(ctx context.Context, tx pgx.Tx, o *Order) error {
 	return err
 }
 
-func reserve(ctx context.Context, tx pgx.Tx, s Stock) (saga.None, error) {
+func reserve(ctx context.Context, tx pgx.Tx, s Stock) error {
 	tag, err := tx.Exec(ctx, `UPDATE stock SET free = free - 1 WHERE item = $1 AND free > 0`, s.Item)
 	if err == nil && tag.RowsAffected() == 0 {
-		err = saga.Reject("out of stock")
+		return saga.Reject("out of stock")
 	}
-	return saga.None{}, err
+	return err
 }
 
 func release(ctx context.Context, tx pgx.Tx, s Stock, action saga.PastAction) error {
@@ -98,7 +101,7 @@ func Example() {
 
 	warehouse, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "warehouse"},
 		saga.Handle(Reserve, reserve), saga.HandleUndo(Release, release),
-		saga.Handle(Charge, charge), saga.HandleUndo(Refund, refund))
+		saga.HandleCall(Charge, charge), saga.HandleUndo(Refund, refund))
 	if err != nil {
 		log.Fatal(err)
 	}

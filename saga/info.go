@@ -51,8 +51,8 @@ const (
 	Undone     EntryKind = "undone"
 	CancelSent EntryKind = "cancel sent" // the command that is to be refused
 	Canceled   EntryKind = "canceled"
-	Ignored    EntryKind = "ignored" // the late or repeated reply
-	GotStuck   EntryKind = "stuck"   // the last problem
+	Ignored    EntryKind = "reply ignored" // what a late or repeated reply said
+	GotStuck   EntryKind = "stuck"         // the last problem
 	Resumed    EntryKind = "resumed"
 	Aborted    EntryKind = "aborted"  // the reason
 	Held       EntryKind = "waiting"  // the missing definition

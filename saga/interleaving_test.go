@@ -204,6 +204,8 @@ func (w *world) act(action string) {
 		w.receive(wake{})
 	case "resume":
 		s.Resume = s.Stuck
+	case "new consumer":
+		clear(w.claimed)
 	case "deploy":
 		w.missing = !w.missing
 	case "abort":
@@ -240,7 +242,7 @@ func (w *world) heal() {
 func TestEverySagaEndsCompletedOrFullyCompensatedInAnyInterleaving(t *testing.T) {
 	t.Parallel()
 	actions := rapid.SliceOfN(rapid.SampledFrom([]string{
-		"exchange", "deadline", "exchange", "command", "reply", "exchange", "deadline", "wake", "resume", "deploy", "abort",
+		"exchange", "deadline", "exchange", "command", "reply", "exchange", "deadline", "wake", "resume", "deploy", "abort", "new consumer",
 	}), 4, 60)
 	seen := map[EntryKind]bool{}
 	rapid.Check(t, func(t *rapid.T) {

@@ -178,7 +178,7 @@ func (s *shop) bookings(then func(ctx context.Context, command string, action sa
 	}
 	for _, name := range []string{"a", "b"} {
 		handlers = append(handlers,
-			saga.Handle(command(name), func(ctx context.Context, tx pgx.Tx, _ string) (string, error) {
+			saga.HandleCall(command(name), func(ctx context.Context, tx pgx.Tx, _ string) (string, error) {
 				return name, run(ctx, tx, name, name, saga.PastAction{})
 			}),
 			saga.HandleUndo(command("un"+name), func(ctx context.Context, tx pgx.Tx, _ string, action saga.PastAction) error {

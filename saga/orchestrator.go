@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -49,8 +50,9 @@ type Orchestrator struct {
 	policy queue.Policy
 	plans  map[planKey]*plan
 	// watches are the watchers whose deadlines this orchestrator acts on.
-	watches []string
-	pruner  *pg.Janitor
+	watches  []string
+	pruner   *pg.Janitor
+	setbacks atomic.Bool
 }
 
 type planKey struct {
@@ -58,9 +60,11 @@ type planKey struct {
 	version int
 }
 
-// Each message of a batch may take a savepoint, and PostgreSQL slows down for
-// everyone while a transaction has more than 64.
-const defaultBatch = 50
+// After a setback each message of a batch may take a savepoint, and PostgreSQL slows
+// down for everyone while a transaction has more than 64.
+func batchDefaults(cfg middleware.BatchConfig) middleware.BatchConfig {
+	return middleware.BatchConfig{Size: cmp.Or(cfg.Size, 50), Workers: cmp.Or(cfg.Workers, 2)}
+}
 
 // NewOrchestrator returns an orchestrator for the definitions, among which may be
 // several versions of one saga. A process that only starts sagas need not Register it.
@@ -70,8 +74,7 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 		return nil, err
 	}
 	cfg.ReplyTopic, cfg.Retention = strings.TrimSpace(cfg.ReplyTopic), cmp.Or(cfg.Retention, 30*24*time.Hour)
-	cfg.Batch.Size, cfg.Batch.Workers = cmp.Or(cfg.Batch.Size, defaultBatch), cmp.Or(cfg.Batch.Workers, 2)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	cfg.Batch, cfg.Logger = batchDefaults(cfg.Batch), cmp.Or(cfg.Logger, slog.Default())
 	o := &Orchestrator{Store: store, cfg: cfg, plans: map[planKey]*plan{}, watches: []string{cfg.ReplyTopic}}
 	o.pruner = pg.NewJanitor(cfg.Logger, "prune sagas", o.prune)
 
@@ -132,12 +135,21 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 	if err != nil {
 		return err
 	}
-	for i, msg := range msgs {
-		if r := records[refs[i]]; r == nil {
-			o.cfg.Logger.Warn("reply is ignored: its saga has been pruned or is another service's", "saga", refs[i].name, "id", refs[i].id)
-		} else if err := o.advance(msg.Context(), s, r, inputs[i]); err != nil {
-			return err
+	err = s.work(&o.setbacks, func() error {
+		for _, r := range records {
+			r.state = r.found
 		}
+		for i, msg := range msgs {
+			if r := records[refs[i]]; r == nil {
+				o.cfg.Logger.Warn("reply is ignored: its saga has been pruned or is another service's", "saga", refs[i].name, "id", refs[i].id)
+			} else if err := o.advance(msg.Context(), s, r, inputs[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	if err := s.save(records, o.cfg.Retention); err != nil {
 		return err
@@ -160,7 +172,7 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
 			limit := defaultTimeout
 			if r.Phase != ending {
-				limit = p.steps[p.index(r.Step)].timeout
+				limit = p.steps[p.index(r.Step)].timeoutOf(r.Phase)
 			}
 			return s.guard(ctx, limit, func() error {
 				return r.traceLocal(ctx, func(ctx context.Context) error { return work(ctx, s.tx) })

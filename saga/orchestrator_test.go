@@ -2,6 +2,7 @@ package saga_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -288,5 +289,92 @@ func TestSagasRunInEveryQueryModeAndIsolation(t *testing.T) {
 			require.NoError(t, err)
 			require.EqualValues(t, 1, counts[saga.Compensated])
 		})
+	}
+}
+
+func TestAnActionThatADeployChangedUnderASagaSticksItUntilItIsRestored(t *testing.T) {
+	t.Parallel()
+	local := saga.Local(func(context.Context, pgx.Tx, *string) error { return nil })
+	for name, change := range map[string]func(*saga.Step[string]){
+		"its undo is gone": func(step *saga.Step[string]) { step.Undo = saga.Action[string]{} },
+		"it is now local":  func(step *saga.Step[string]) { step.Do, step.Undo = local, local },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newShop(t)
+			trip, changed, next := s.trip("a"), s.trip("a"), s.tap()
+			change(&changed.Steps[0])
+			stop := s.orchestrate(trip)
+			s.start(trip, "1")
+			next("a")
+			s.expire()
+			next("una")
+			stop()
+
+			stop = s.orchestrate(changed)
+			s.expire()
+			require.Contains(t, s.await("1", saga.Stuck).Problem, "new Version")
+			stop()
+
+			s.orchestrate(trip)
+			require.NoError(t, s.orders.Resume(t.Context(), "trip", "1"))
+			s.answer(next("una"), "ok", "")
+			s.await("1", saga.Compensated)
+		})
+	}
+}
+
+// encoding/json passes a RawMessage's bytes unchecked, and PostgreSQL refuses them.
+func TestDataThatIsNotUTF8SticksItsSaga(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	keep := func(data *json.RawMessage, result json.RawMessage) { *data = result }
+	trip, next := saga.Definition[json.RawMessage]{Name: "trip", Version: 1, Steps: []saga.Step[json.RawMessage]{{
+		Name: "a", Do: saga.Call(saga.Command[int, json.RawMessage]{Name: "a", Topic: "bookings"}, func(json.RawMessage) int { return 0 }, keep),
+	}}}, s.tap()
+	s.orchestrate(trip)
+	require.NoError(t, pgx.BeginFunc(t.Context(), s.home.Pool, func(tx pgx.Tx) error {
+		_, err := trip.Start(t.Context(), s.orders, tx, "1", nil)
+		return err
+	}))
+	s.answer(next("a"), "ok", "\"caf\xe9\"")
+	require.Contains(t, s.await("1", saga.Stuck).Problem, "UTF-8")
+}
+
+func TestAFailureAmongSagasThatShareASavepointCostsTheOthersNothing(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	local := func(what string) saga.Action[string] {
+		return saga.Local(func(ctx context.Context, tx pgx.Tx, data *string) error {
+			*data += " " + what
+			var timeout string
+			if err := tx.QueryRow(ctx, `SHOW statement_timeout`).Scan(&timeout); err != nil {
+				return err
+			}
+			if err := note(ctx, tx, s.home, what+" "+timeout); err != nil || what != "b" || saga.ID(ctx) != "7" {
+				return err
+			}
+			return saga.Reject("no")
+		})
+	}
+	trip := s.trip()
+	trip.Steps = []saga.Step[string]{
+		{Name: "a", Do: local("a"), Undo: local("una"), Timeout: time.Hour, UndoTimeout: 2 * time.Hour},
+		{Name: "b", Do: local("b"), Timeout: 2 * time.Hour},
+	}
+	s.define(trip)
+	for i := range 20 {
+		s.start(trip, fmt.Sprint(i))
+	}
+	s.serve(s.orders.Register)
+	for i := range 20 {
+		id, status, data, effects := fmt.Sprint(i), saga.Completed, " a b", "a 1h, b 2h, completed"
+		if i == 7 {
+			status, data, effects = saga.Compensated, " a una", "a 1h, una 2h, compensated"
+		}
+		info := s.await(id, status)
+		require.JSONEq(t, `"`+id+data+`"`, string(info.Data))
+		require.Equal(t, effects, s.effects(s.home, id))
+		require.Len(t, info.History, map[bool]int{false: 4, true: 5}[i == 7])
 	}
 }

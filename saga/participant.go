@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -25,71 +27,12 @@ type ParticipantConfig struct {
 	Schema string
 	// Inbox says how a command whose handler fails is tried again.
 	Inbox inbox.Policy
-	// Batch, if set, lets commands share a transaction, 50 of them if Size is zero.
-	// That is much faster for handlers that only use the database. They run one
-	// after another, and again if another in the batch fails.
+	// Batch, if set, lets commands share a transaction; 50, with 2 workers, if zero.
+	// That is much faster, and is for handlers that only use the database. They run
+	// one after another, and again if another in the batch fails or is rejected.
 	Batch *middleware.BatchConfig
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
-}
-
-// Handler is made by [Handle] or [HandleUndo].
-type Handler struct {
-	route
-	topic string
-	run   func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) (result []byte, err error)
-}
-
-type route struct {
-	command string
-	undo    bool
-}
-
-// Handle has fn carry out a command, at most once to success for each step of each
-// saga. Its writes and the reply commit together. If it returns [Reject] they are
-// rolled back and the saga is told; any other error is tried again.
-func Handle[Req, Res any](cmd Command[Req, Res], fn func(ctx context.Context, tx pgx.Tx, req Req) (Res, error)) Handler {
-	h := Handler{route: route{cmd.Name, false}, topic: cmd.Topic}
-	if fn != nil {
-		h.run = func(ctx context.Context, tx pgx.Tx, payload []byte, _ PastAction) ([]byte, error) {
-			req, err := decode[Req]("the command "+cmd.Name, payload)
-			if err != nil {
-				return nil, err
-			}
-			res, err := fn(ctx, tx, req)
-			if _, none := any(res).(None); none || err != nil {
-				return nil, err
-			}
-			return encode("the result of "+cmd.Name, &res)
-		}
-	}
-	return h
-}
-
-// PastAction is what an undo is told of the action that it takes back.
-type PastAction struct {
-	// Committed says whether the action's transaction committed. If not it never
-	// will, and there is nothing in the database to take back.
-	Committed bool
-	// IdempotencyKey is the action's. Even one that never committed may have used it:
-	// a card can be charged by a transaction that then rolls back.
-	IdempotencyKey string
-}
-
-// HandleUndo has fn carry out a command that is some step's Undo, at most once to
-// success. It runs whether or not the action did, so look at action.Committed.
-func HandleUndo[Req, Res any](cmd Command[Req, Res], fn func(ctx context.Context, tx pgx.Tx, req Req, action PastAction) error) Handler {
-	h := Handler{route: route{cmd.Name, true}, topic: cmd.Topic}
-	if fn != nil {
-		h.run = func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) ([]byte, error) {
-			req, err := decode[Req]("the command "+cmd.Name, payload)
-			if err != nil {
-				return nil, err
-			}
-			return nil, fn(ctx, tx, req, action)
-		}
-	}
-	return h
 }
 
 // Participant carries out the commands of any orchestrator's sagas. Any number of
@@ -102,6 +45,7 @@ type Participant struct {
 	handlers map[route]Handler
 	topics   []string
 	pruner   *pg.Janitor
+	setbacks atomic.Bool
 }
 
 // NewParticipant returns a participant with the handlers, which must cover every
@@ -118,7 +62,7 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 	p := &Participant{pool: pool, schema: schema, once: once, handlers: map[route]Handler{}}
 	p.pruner = pg.NewJanitor(cmp.Or(cfg.Logger, slog.Default()), "prune saga_steps", p.prune)
 	if cfg.Batch != nil {
-		p.batch = &middleware.BatchConfig{Size: cmp.Or(cfg.Batch.Size, defaultBatch), Workers: cfg.Batch.Workers}
+		p.batch = new(batchDefaults(*cfg.Batch))
 	}
 	for _, h := range handlers {
 		switch err := checkCommand(h.command, h.topic); {
@@ -180,23 +124,38 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 	if err != nil {
 		return err
 	}
-	for i, c := range commands {
-		ctx := withCall(msgs[i].Context(), c.id, c.key, c.kind == undoing)
-		var fatal error
-		answer, err := steps[c.key].meet(c, now, func(action PastAction) (result []byte, failure error) {
-			failure, fatal = s.guard(ctx, 0, func() error {
-				return c.traceCommand(ctx, func(ctx context.Context) (err error) {
-					result, err = handlers[i].run(ctx, tx, c.payload, action)
-					return err
-				})
-			})
-			return result, failure
-		})
-		if err = cmp.Or(fatal, err); err != nil {
-			return err
+	err = s.work(&p.setbacks, func() error {
+		for i := range steps {
+			steps[i].meeting = steps[i].found
 		}
-		s.emit(ctx, c.replyEvent(answer))
+		for i, c := range commands {
+			if err := s.carryOut(msgs[i].Context(), c, handlers[i], &steps.find(c.key).meeting, now); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	s.saveSteps(steps)
 	return s.finish(ctx)
+}
+
+func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *meeting, now time.Time) error {
+	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
+	var fatal error
+	answer, err := step.meet(c, now, func(action PastAction) (result []byte, failure error) {
+		failure, fatal = s.guard(ctx, 0, func() error {
+			return c.traceCommand(ctx, func(ctx context.Context) (err error) {
+				result, err = h.run(ctx, s.tx, c.payload, action)
+				return err
+			})
+		})
+		return result, failure
+	})
+	if err = cmp.Or(fatal, err); err == nil {
+		s.emit(ctx, c.replyEvent(answer))
+	}
+	return err
 }

@@ -196,3 +196,41 @@ func TestASetupThatCannotWorkIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+// A consumer that is renamed and reads its topic from the start has no claims.
+func TestARejectedCommandStaysRejectedWithoutItsClaim(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	trip, next := s.trip("a"), s.tap()
+	var runs atomic.Int32
+	s.orchestrate(trip)
+	s.participate(saga.ParticipantConfig{}, s.bookings(func(context.Context, string, saga.PastAction) error {
+		return map[int32]error{1: saga.Reject("no funds yet")}[runs.Add(1)]
+	})...)
+	s.start(trip, "1")
+	command := next("a")
+	s.await("1", saga.Compensated)
+
+	s.away.Exec(t, `DELETE FROM {schema}.processed_events`)
+	require.NoError(t, s.broker.Publish("bookings", command.Copy()))
+	info := s.until("1", func(info saga.Info) bool { return info.Ignored > 0 })
+	require.Empty(t, s.effects(s.away, "1"))
+	require.Equal(t, "a reply ignored: it came late or twice, and said that the step was rejected", info.History[len(info.History)-1].String())
+}
+
+func TestARejectedCommandPastThePivotRunsWhenItIsSentAgain(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	trip := s.trip("a", "b")
+	trip.Steps[0].Pivot, trip.Steps[1].Undo = true, saga.Action[string]{}
+	var runs atomic.Int32
+	s.orchestrate(trip)
+	s.participate(saga.ParticipantConfig{}, s.bookings(func(context.Context, string, saga.PastAction) error {
+		return map[int32]error{2: saga.Reject("no van")}[runs.Add(1)]
+	})...)
+	s.start(trip, "1")
+	s.until("1", func(info saga.Info) bool { return info.Problem == "no van" })
+	s.expire()
+	s.await("1", saga.Completed)
+	require.Equal(t, "a, b", s.effects(s.away, "1"))
+}

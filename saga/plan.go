@@ -36,11 +36,18 @@ type plan struct {
 }
 
 type planStep struct {
-	name     string
-	do, undo *action
-	timeout  time.Duration
-	attempts int
-	pivot    bool
+	name                 string
+	do, undo             *action
+	timeout, undoTimeout time.Duration
+	attempts             int
+	pivot                bool
+}
+
+func (s planStep) timeoutOf(p phase) time.Duration {
+	if p == undoing || p == canceling {
+		return s.undoTimeout
+	}
+	return s.timeout
 }
 
 func (d Definition[D]) plan() (*plan, error) {
@@ -48,8 +55,8 @@ func (d Definition[D]) plan() (*plan, error) {
 	for _, s := range d.Steps {
 		p.names = append(p.names, s.Name)
 		p.steps = append(p.steps, planStep{
-			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot,
-			timeout: cmp.Or(s.Timeout, defaultTimeout), attempts: cmp.Or(s.Attempts, 5),
+			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot, attempts: cmp.Or(s.Attempts, 5),
+			timeout: cmp.Or(s.Timeout, defaultTimeout), undoTimeout: cmp.Or(s.UndoTimeout, s.Timeout, defaultTimeout),
 		})
 	}
 	if d.OnEnd != nil {
@@ -97,6 +104,8 @@ func (s planStep) check(pastPivot bool) error {
 		return errors.New("it has no Do")
 	case s.timeout < time.Millisecond || s.timeout > maxTimeout:
 		return fmt.Errorf("its Timeout is %v, and must be from a millisecond to ten years", s.timeout)
+	case s.undoTimeout < time.Millisecond || s.undoTimeout > maxTimeout:
+		return fmt.Errorf("its UndoTimeout is %v, and must be from a millisecond to ten years", s.undoTimeout)
 	case s.attempts < 0:
 		return errors.New("its Attempts is negative")
 	case pastPivot && s.pivot:
@@ -161,6 +170,16 @@ func (p *plan) action(s *state) *action {
 	default:
 		return p.steps[p.index(s.Step)].do
 	}
+}
+
+// changed reports that s has a command out, or an undo to do, that the plan no longer
+// has: a deploy has changed the step and not the version.
+func (p *plan) changed(s *state) bool {
+	if s.Phase == ending || s.Phase == keeping {
+		return false
+	}
+	a := p.action(s)
+	return a == nil || a.local() && (s.Attempt > 0 || s.Phase != doing && !s.Committed)
 }
 
 // needsTx reports whether the work that s is ready for is the user's, in the database.

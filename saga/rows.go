@@ -21,10 +21,9 @@ type record struct {
 	version                  int
 	startedAt, statusAt, now time.Time
 	// due is as stored, in microseconds from the start.
-	due    int64
-	stored []byte
-	// wasFinished: it had finished when it was read.
-	wasFinished bool
+	due int64
+	// found is the state as it was read.
+	found state
 }
 
 const recordColumns = `name, id, version, started_at, status_at, clock_timestamp(), due_at, state::text, data::text`
@@ -33,13 +32,13 @@ func scanRecord(row pg.Row) (*record, error) {
 	var r record
 	var raw []byte
 	var due *time.Time
-	if err := row.Scan(&r.name, &r.ID, &r.version, &r.startedAt, &r.statusAt, &r.now, &due, &raw, &r.stored); err != nil {
+	if err := row.Scan(&r.name, &r.ID, &r.version, &r.startedAt, &r.statusAt, &r.now, &due, &raw, &r.Data); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(raw, &r.state); err != nil {
 		return nil, fmt.Errorf("read the state of %s %q: %w", r.name, r.ID, err)
 	}
-	if r.Data, r.wasFinished = r.stored, r.Finished; due != nil {
+	if r.found = r.state; due != nil {
 		r.due = due.Sub(r.startedAt).Microseconds()
 	}
 	return &r, nil
@@ -74,7 +73,7 @@ const missingRetry = time.Second
 // schedule says who is to look at the saga next, and when, as sagas_save takes it.
 func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 	switch {
-	case r.wasFinished:
+	case r.found.Finished:
 		return "", r.due
 	case r.Finished:
 		return "", (r.age() + retention).Microseconds()
@@ -101,7 +100,7 @@ func (s *session) save(records map[ref]*record, retention time.Duration) error {
 			return err
 		}
 		var data string
-		if !bytes.Equal(r.Data, r.stored) {
+		if !bytes.Equal(r.Data, r.found.Data) {
 			data = string(r.Data)
 		}
 		watcher, due := r.schedule(retention)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -20,6 +21,14 @@ func TestATimedOutChargeIsRefunded(t *testing.T) {
 	require.Equal(t, Payment{Cents: 1200}, saga.Request(s, Refund))
 	s.Undo("charge").Undo("reserve").Is(saga.Compensated)
 	require.Equal(t, saga.TimedOut, s.Info().Cause)
+}
+
+func TestAnUndoHasATimeoutOfItsOwn(t *testing.T) {
+	t.Parallel()
+	s := saga.NewScenario(t, Checkout, Order{}).Succeed("reserve").Timeout("charge")
+	require.Equal(t, 30*time.Second+10*time.Minute, s.Info().Deadline.Sub(s.Info().StartedAt))
+	s.Undo("charge")
+	require.Equal(t, 30*time.Second+time.Minute, s.Info().Deadline.Sub(s.Info().StartedAt))
 }
 
 func TestAResultIsKeptInTheData(t *testing.T) {
@@ -89,6 +98,7 @@ func TestADefinitionThatCannotWorkIsRefused(t *testing.T) {
 		"no space around it":   {{Name: "a ", Do: send}},
 		"the same Name":        {{Name: "a", Do: send}, {Name: "a", Do: send}},
 		"its Timeout is 30ns":  {{Name: "a", Do: send, Timeout: 30}},
+		"UndoTimeout is -1s":   {{Name: "a", Do: send, UndoTimeout: -time.Second}},
 		"would never run":      {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Undo: send}},
 		"already the Pivot":    {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Pivot: true}},
 		"taking effect late":   {{Name: "a", Do: send, Undo: local}},

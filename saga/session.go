@@ -3,8 +3,6 @@ package saga
 import (
 	"context"
 	"errors"
-	"math"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -22,12 +20,11 @@ type session struct {
 	schema pg.Schema
 	batch  pgx.Batch
 	events []outbox.Event
-	// armed: the savepoint is set or queued, with nothing of ours after it.
-	armed bool
+	savepoint
 }
 
 func (s *session) queue(sql string, args ...any) *pgx.QueuedQuery {
-	s.disarm()
+	s.release()
 	return s.batch.Queue(s.schema.SQL(sql), args...)
 }
 
@@ -38,49 +35,6 @@ func (s *session) flush(ctx context.Context) error {
 	batch := s.batch
 	s.batch = pgx.Batch{}
 	return pg.Explain(s.tx.SendBatch(ctx, &batch).Close())
-}
-
-func (s *session) arm() {
-	if !s.armed {
-		s.queue("SAVEPOINT millrace_saga")
-		s.armed = true
-	}
-}
-
-func (s *session) disarm() {
-	if s.armed {
-		s.armed = false
-		s.queue("RELEASE millrace_saga")
-	}
-}
-
-var errSwallowed = errors.New("a statement failed and its error was not returned")
-
-// guard runs fn, and rolls back its writes alone if it fails. Trouble that is not
-// fn's own is fatal: the middleware knows what to do about it. The limit, if any, is
-// left to the server, since a context that ends would take the connection with it.
-func (s *session) guard(ctx context.Context, limit time.Duration, fn func() error) (failure, fatal error) {
-	if s.arm(); limit > 0 {
-		s.batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(limit.Milliseconds(), math.MaxInt32))
-		defer s.queue(`SET LOCAL statement_timeout TO DEFAULT`)
-	}
-	if err := s.flush(ctx); err != nil {
-		return nil, err
-	}
-	if failure = fn(); failure == nil && s.tx.Conn().PgConn().TxStatus() == 'E' {
-		failure = errSwallowed
-	}
-	switch {
-	case failure == nil:
-		s.disarm()
-		return nil, nil
-	case pg.Conflict(failure) || pg.Unavailable(failure) || ctx.Err() != nil:
-		return nil, failure
-	}
-	if _, err := s.tx.Exec(ctx, "ROLLBACK TO millrace_saga"); err != nil {
-		return nil, errors.Join(err, failure)
-	}
-	return failure, nil
 }
 
 // emit adds an event on behalf of the message that ctx belongs to. All go in one
@@ -107,7 +61,7 @@ func (s *session) finish(ctx context.Context) error {
 type queued struct{ *session }
 
 func (q queued) Exec(_ context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	q.disarm()
+	q.release()
 	q.batch.Queue(sql, args...)
 	return pgconn.CommandTag{}, nil
 }

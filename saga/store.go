@@ -89,6 +89,25 @@ func (s *Store) Wait(ctx context.Context, name, id string) (last Info, _ error) 
 	}
 }
 
+// Unwatched returns since when an unfinished saga has been waiting for an orchestrator
+// to look at it, or the zero time if none has. One that runs does so within a second,
+// so an old time means that no orchestrator is running with that saga's ReplyTopic.
+func (s *Store) Unwatched(ctx context.Context) (time.Time, error) {
+	var since time.Time
+	b := s.schema.Snapshot()
+	// It hops through the index from one reply topic to the next. Other watchers sort before '$'.
+	b.Queue(`WITH RECURSIVE hop(watcher, wake_at) AS (
+			SELECT '$' COLLATE "C", NULL::timestamptz
+			UNION ALL
+			SELECT next.* FROM hop, LATERAL (SELECT watcher, wake_at FROM {schema}.sagas
+				WHERE watcher > hop.watcher AND wake_at IS NOT NULL ORDER BY watcher, wake_at LIMIT 1) next
+		) SELECT wake_at FROM hop WHERE wake_at < now() ORDER BY wake_at LIMIT 1`).Scan(&since)
+	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil {
+		return since, fmt.Errorf("saga: look for unwatched sagas: %w", err)
+	}
+	return since, nil
+}
+
 // Abort turns a saga back, and does nothing to one that has turned already. It fails
 // with [ErrTooLate] past the pivot. The orchestrator acts on it before anything else
 // that happens to the saga, so the saga ends compensated, with one exception: the

@@ -158,7 +158,7 @@ var sentEntries = map[phase]EntryKind{doing: Sent, undoing: UndoSent, canceling:
 
 func (m *move) command(a *action, payload []byte) {
 	m.Attempt, m.Sends = m.Attempt+1, m.Sends+1
-	m.Awaiting, m.Deadline = true, m.now+m.step().timeout
+	m.Awaiting, m.Deadline = true, m.now+m.step().timeoutOf(m.Phase)
 	// No command expires before an earlier one, so an undo's row outlives its action.
 	m.Horizon = max(m.Horizon, m.Deadline)
 	m.log(sentEntries[m.Phase], a.command)
@@ -177,7 +177,7 @@ func (wake) apply(m *move) {
 	switch {
 	case m.Deadline == 0 || m.now < m.Deadline:
 		m.Ignored++
-	case !m.Awaiting:
+	case !m.Awaiting, !m.mayTurn() && m.plan.changed(&m.state):
 		m.Ready, m.Deadline = true, 0
 	case m.mayTurn():
 		m.Turn = m.log(TimedOut, m.silence())
@@ -199,7 +199,7 @@ func (m *move) silence() string {
 	if m.Phase == canceling {
 		what = "the cancellation of " + what
 	}
-	return fmt.Sprintf("no reply to %s in %v", what, m.step().timeout)
+	return fmt.Sprintf("no reply to %s in %v", what, m.step().timeoutOf(m.Phase))
 }
 
 // A stuck saga still takes the reply that it was waiting for.
@@ -231,8 +231,25 @@ func (r reply) apply(m *move) {
 		// The participant may have forgotten the step by the time the undo is sent again.
 		m.Committed = m.Committed || current && m.Phase == undoing && r.Kind == doing && r.Verdict == accepted
 		m.Ignored++
-		m.log(Ignored, fmt.Sprintf("a reply to %s: %s", r.Kind, r.Verdict))
+		m.log(Ignored, "it came late or twice, and said that "+r.meaning())
 		m.History[len(m.History)-1].Step = brief(r.Step)
+	}
+}
+
+func (r reply) meaning() string {
+	switch {
+	case r.Verdict == expired:
+		return "its command had expired"
+	case r.Verdict == accepted && r.Kind == undoing:
+		return "the step was undone"
+	case r.Verdict == accepted:
+		return "the step was done"
+	case r.Kind == undoing:
+		return "the undo was rejected"
+	case r.Kind == canceling:
+		return "the step was canceled"
+	default:
+		return "the step was rejected"
 	}
 }
 

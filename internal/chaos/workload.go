@@ -99,12 +99,12 @@ func (o order) log(ctx context.Context, tx pgx.Tx, what string) error {
 func (o order) sagaID() string { return strconv.FormatInt(o.ID, 10) }
 
 func action(name string) saga.Handler {
-	return saga.Handle(command(name), func(ctx context.Context, tx pgx.Tx, o order) (saga.None, error) {
+	return saga.Handle(command(name), func(ctx context.Context, tx pgx.Tx, o order) error {
 		err := o.log(ctx, tx, name)
 		if err == nil && name == "charge" && o.ID%5 == 0 {
 			err = saga.Reject("declined")
 		}
-		return saga.None{}, err
+		return err
 	})
 }
 

@@ -47,18 +47,18 @@ func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber) (*mess
 	return router, nil
 }
 
-func reserve(ctx context.Context, tx pgx.Tx, items contract.Items) (saga.None, error) {
+func reserve(ctx context.Context, tx pgx.Tx, items contract.Items) error {
 	for _, line := range inLockOrder(items.Lines) {
 		tag, err := tx.Exec(ctx, `UPDATE stock SET free = free - $2, reserved = reserved + $2 WHERE product = $1 AND free >= $2`,
 			line.Product, line.Quantity)
 		if err != nil {
-			return saga.None{}, err
+			return err
 		}
 		if tag.RowsAffected() == 0 {
-			return saga.None{}, saga.Reject("out of stock: " + line.Product) // rolls back the earlier lines
+			return saga.Reject("out of stock: " + line.Product) // rolls back the earlier lines
 		}
 	}
-	return saga.None{}, nil
+	return nil
 }
 
 func release(ctx context.Context, tx pgx.Tx, items contract.Items, action saga.PastAction) error {

@@ -36,11 +36,11 @@ func (s *Service) define(chargeTimeout time.Duration) saga.Definition[order] {
 			Undo: saga.Send(contract.Release, order.items),
 		},
 		{
-			Name:     "charge",
-			Do:       saga.Call(contract.Charge, order.payment, (*order).paid),
-			Undo:     saga.Send(contract.Refund, order.payment),
-			Timeout:  chargeTimeout,
-			Attempts: 100, // a refund is worth asking for through a long outage
+			Name:        "charge",
+			Do:          saga.Call(contract.Charge, order.payment, (*order).paid),
+			Undo:        saga.Send(contract.Refund, order.payment),
+			Timeout:     chargeTimeout,
+			UndoTimeout: 10 * time.Minute, // a refund is worth waiting for through a long outage
 		},
 		{Name: "confirm", Do: saga.Local(confirm), Pivot: true},
 	}}

@@ -43,7 +43,7 @@ type service struct{ gateway Gateway }
 func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber, gateway Gateway) (*message.Router, error) {
 	s := service{gateway}
 	commands, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "payments", Schema: schema},
-		saga.Handle(contract.Charge, s.charge), saga.HandleUndo(contract.Refund, s.refund))
+		saga.HandleCall(contract.Charge, s.charge), saga.HandleUndo(contract.Refund, s.refund))
 	if err != nil {
 		return nil, err
 	}

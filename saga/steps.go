@@ -1,0 +1,103 @@
+package saga
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+)
+
+// stepRow is a row of saga_steps.
+type stepRow struct {
+	key     uuid.UUID
+	expires time.Time
+	// found is the step as it was before this transaction, and stored as the table has it now.
+	found, stored meeting
+	meeting
+}
+
+// stepRows are sorted by key, which is the order of their locks.
+type stepRows []stepRow
+
+func (rows stepRows) find(key uuid.UUID) *stepRow {
+	i, _ := slices.BinarySearchFunc(rows, key, func(row stepRow, key uuid.UUID) int { return bytes.Compare(row.key[:], key[:]) })
+	return &rows[i]
+}
+
+// newStepRows returns each row as its command hopes to leave it, which as a rule spares
+// a second write. Of several commands for one step, the latest to expire counts.
+func newStepRows(commands []*command) stepRows {
+	rows := make(stepRows, len(commands))
+	for i, c := range commands {
+		rows[i] = stepRow{key: c.key, expires: c.expires, found: meeting{state: stepOpen}, stored: meeting{state: hoped[c.kind]}}
+	}
+	slices.SortFunc(rows, func(a, b stepRow) int {
+		if a.key == b.key {
+			return b.expires.Compare(a.expires)
+		}
+		return bytes.Compare(a.key[:], b.key[:])
+	})
+	return slices.CompactFunc(rows, func(a, b stepRow) bool { return a.key == b.key })
+}
+
+const (
+	intoSteps = `INSERT INTO {schema}.saga_steps AS s (key, state, expires_at) `
+	visitStep = ` ON CONFLICT (key) DO UPDATE SET visits = s.visits + 1, expires_at = greatest(s.expires_at, excluded.expires_at)
+		RETURNING key, visits, state, result, coalesce(rejected, ''), clock_timestamp()`
+
+	lockOneStep   = intoSteps + `VALUES ($1::text::uuid, $2, $3)` + visitStep
+	lockManySteps = intoSteps + `SELECT key::uuid, state, at FROM unnest($1::text[], $2::text[], $3::timestamptz[]) c(key, state, at)` + visitStep
+)
+
+// lockSteps returns the commands' rows, and the database's time. A row that another
+// transaction is writing is waited for, so an undo never runs beside its action.
+func (s *session) lockSteps(ctx context.Context, commands []*command) (steps stepRows, now time.Time, err error) {
+	var lock *pgx.QueuedQuery
+	if steps = newStepRows(commands); len(steps) == 1 {
+		lock = s.queue(lockOneStep, steps[0].key.String(), string(steps[0].stored.state), steps[0].expires)
+	} else {
+		keys, states, times := make([]string, len(steps)), make([]string, len(steps)), make([]*time.Time, len(steps))
+		for i := range steps {
+			keys[i], states[i], times[i] = steps[i].key.String(), string(steps[i].stored.state), &steps[i].expires
+		}
+		lock = s.queue(lockManySteps, keys, states, times)
+	}
+	lock.Query(func(rows pgx.Rows) error {
+		var key [16]byte
+		var visits int
+		var m meeting
+		_, err := pgx.ForEachRow(rows, []any{&key, &visits, (*string)(&m.state), &m.result, &m.rejected, &now}, func() error {
+			if visits > 1 {
+				row := steps.find(key)
+				row.found, row.stored = m, m
+			}
+			return nil
+		})
+		return err
+	})
+	s.arm()
+	err = s.flush(ctx)
+	return steps, now, err
+}
+
+func (s *session) saveSteps(steps stepRows) {
+	var keys, states, rejected []string
+	var results [][]byte
+	for _, row := range steps {
+		if row.state != row.stored.state || row.rejected != row.stored.rejected || !bytes.Equal(row.result, row.stored.result) {
+			keys, states = append(keys, row.key.String()), append(states, string(row.state))
+			results, rejected = append(results, row.result), append(rejected, row.rejected)
+		}
+	}
+	if len(keys) > 0 {
+		// Every row is there. Unlike an UPDATE, this has no plan that could scan the table.
+		s.queue(`INSERT INTO {schema}.saga_steps (key, state, result, rejected, expires_at)
+			SELECT key::uuid, state, result, nullif(rejected, ''), 'infinity'
+			FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[]) c(key, state, result, rejected)
+			ON CONFLICT (key) DO UPDATE SET state = excluded.state, result = excluded.result, rejected = excluded.rejected`,
+			keys, states, results, rejected)
+	}
+}
