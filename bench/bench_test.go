@@ -32,6 +32,7 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 		"metrics":  `^metrics/(relay|consumer|batch)`,
 		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql)/`,
 		"saga":     `^saga/`,
+		"http":     `^http/`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
