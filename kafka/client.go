@@ -34,7 +34,7 @@ func clientOptions(brokers []string, tlsConfig *tls.Config, auth SASL, logger *s
 	if tlsConfig != nil {
 		opts = append(opts, kgo.DialTLSConfig(tlsConfig.Clone()))
 	}
-	if auth != (SASL{}) {
+	if !auth.isZero() {
 		mechanism, err := auth.mechanism()
 		if err != nil {
 			return nil, err

@@ -28,6 +28,7 @@ func TestBadSettingsAreExplained(t *testing.T) {
 		"port":                {Brokers: []string{"127.0.0.1:kafka"}},
 		"use PLAIN":           {Brokers: brokers, SASL: kafka.SASL{User: "ann", Password: "secret"}},
 		"User and a Password": {Brokers: brokers, SASL: kafka.SASL{Mechanism: "PLAIN"}},
+		"needs a Token":       {Brokers: brokers, SASL: kafka.SASL{Mechanism: "OAUTHBEARER", Password: "secret"}},
 		"Timeout is negative": {Brokers: brokers, Timeout: -1},
 		"use at most":         {Brokers: brokers, MaxRecordBytes: 1 << 30},
 		"Partitioning":        {Brokers: brokers, Partitioning: 7},

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -9,12 +10,15 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/outbox"
@@ -53,6 +57,59 @@ func TestEachSASLMechanismOverTLS(t *testing.T) {
 			require.NotErrorIs(t, err, outbox.ErrRefused)
 			require.NotContains(t, err.Error()+log.String(), "secret")
 		})
+	}
+}
+
+// demandBearer teaches the cluster OAUTHBEARER, which it does not have. It lets in
+// clients whose first message is want.
+func demandBearer(cluster *kfake.Cluster, want string) (admitted *atomic.Int32) {
+	admitted = new(atomic.Int32)
+	cluster.ControlKey(kmsg.SASLHandshake.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		return r.ResponseKind(), nil, r.(*kmsg.SASLHandshakeRequest).Mechanism == "OAUTHBEARER"
+	})
+	cluster.ControlKey(kmsg.SASLAuthenticate.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		answer := r.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		if string(r.(*kmsg.SASLAuthenticateRequest).SASLAuthBytes) == want {
+			admitted.Add(1)
+		} else {
+			answer.ErrorCode = kerr.SaslAuthenticationFailed.Code
+		}
+		return answer, nil, true
+	})
+	return admitted
+}
+
+func TestBearerTokenIsAskedForAndSent(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 1)
+	admitted := demandBearer(cluster, "n,,\x01auth=Bearer right-secret\x01logicalCluster=one\x01\x01")
+	bearer := func(token string, err error) kafka.SASL {
+		return kafka.SASL{
+			Mechanism: "OAuthBearer", Extensions: map[string]string{"logicalCluster": "one"},
+			Token: func(context.Context) (string, error) { return token, err },
+		}
+	}
+	right := bearer("right-secret\n", nil)
+	require.NoError(t, b.publisher(kafka.PublisherConfig{SASL: right}).Publish("orders", message.NewMessage("1", []byte("a1"))))
+	byPublisher := admitted.Load()
+	require.Positive(t, byPublisher)
+	_, messages := b.subscribe("orders", kafka.SubscriberConfig{SASL: right})
+	take(t, messages, "a1")
+	require.Greater(t, admitted.Load(), byPublisher)
+
+	for cause, auth := range map[string]kafka.SASL{
+		"SASL_AUTHENTICATION_FAILED":         bearer("wrong-secret", nil),
+		"get a SASL token: context deadline": bearer("", context.DeadlineExceeded),
+	} {
+		var log logbook
+		err := b.publisher(kafka.PublisherConfig{SASL: auth, Timeout: time.Second, Logger: log.logger()}).Publish("orders", message.NewMessage("2", nil))
+		require.ErrorContains(t, err, cause)
+		require.NotErrorIs(t, err, outbox.ErrRefused)
+		b.subscribe("orders", kafka.SubscriberConfig{SASL: auth, Logger: log.logger()})
+		log.await(t, cause)
+		require.NotContains(t, err.Error()+log.String(), "secret")
 	}
 }
 

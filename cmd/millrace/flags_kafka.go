@@ -91,7 +91,7 @@ func (f *kafkaFlags) sasl() (kafka.SASL, error) {
 	// A space can be part of a password, but a line ending comes from the editor.
 	auth := kafka.SASL{Mechanism: f.mechanism.value, User: f.user.value, Password: strings.TrimRight(password, "\r\n")}
 	switch {
-	case auth == (kafka.SASL{}) && f.passwordFile.value == "":
+	case auth.Mechanism+auth.User+auth.Password+f.passwordFile.value == "":
 	case auth.Mechanism == "":
 		return auth, usagef("SASL credentials need --sasl-mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
 	case auth.User == "":
