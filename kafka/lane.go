@@ -15,7 +15,7 @@ func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
 	return append(slices.Clip(opts),
 		// Idempotent writes and snappy compression are franz-go's defaults.
 		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int { return chosenPartition })),
 		kgo.ManualFlushing(),
 		kgo.ProducerLinger(0),
 		kgo.MaxBufferedRecords(math.MaxInt32),
@@ -42,9 +42,10 @@ type lane struct {
 type laneTopic struct {
 	// queues is indexed by partition.
 	queues []*queue
-	// loaded is whether the client knows the partitions. Until then it buffers
-	// records late, during the flush, so a batch must be a single record.
-	loaded bool
+	// loaded is whether the client knows the partitions, and loadErr why not. Until
+	// then it would buffer records late, during the flush, so it is given none.
+	loaded  bool
+	loadErr error
 	// tooLarge is the size of the smallest batch that the topic lately refused.
 	tooLarge   int
 	tooLargeAt time.Time
@@ -75,6 +76,7 @@ func (l *lane) send(wave []*attempt) {
 			}
 			continue
 		}
+		l.loadTopics(wanted, queues)
 		l.sendRound(wanted, queues)
 		healthy := true
 		for _, q := range queues {
@@ -116,6 +118,37 @@ func (l *lane) enqueue(wave []*attempt) []*queue {
 	return filled
 }
 
+// A probe is a record for a partition that cannot exist, so it fails unsent. It
+// reaches the partitioner only once the client has loaded its topic.
+const (
+	probePartition = -1 - iota
+	probeArrived
+)
+
+func chosenPartition(r *kgo.Record, _ int) int {
+	if r.Partition == probePartition {
+		r.Partition = probeArrived
+	}
+	return int(r.Partition)
+}
+
+// loadTopics has the client learn the partitions of the topics that are new to it.
+func (l *lane) loadTopics(wanted context.Context, queues []*queue) {
+	var answers sync.WaitGroup
+	probed := map[*laneTopic]bool{}
+	for _, q := range queues {
+		if t := q.topic; !probed[t] && !t.loaded {
+			probed[t] = true
+			answers.Add(1)
+			l.client.Produce(wanted, &kgo.Record{Topic: q.name, Partition: probePartition}, func(r *kgo.Record, err error) {
+				t.loaded, t.loadErr = r.Partition == probeArrived, err
+				answers.Done()
+			})
+		}
+	}
+	answers.Wait()
+}
+
 // sendRound sends each queue's batch, and returns once franz-go has let go of
 // all of its records.
 func (l *lane) sendRound(wanted context.Context, queues []*queue) {
@@ -128,6 +161,10 @@ func (l *lane) sendRound(wanted context.Context, queues []*queue) {
 	)
 	now, severalInBatch := time.Now(), false
 	for _, q := range queues {
+		if !q.topic.loaded {
+			q.answer(q.topic.loadErr)
+			continue
+		}
 		answer := func(_ *kgo.Record, err error) {
 			unanswered.Add(-1)
 			if err != nil {

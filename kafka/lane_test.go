@@ -43,11 +43,11 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 				assert.Error(t, l.client.Flush(ctx))
 			})
 			l.opts = append(l.opts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
-				return func(r *kgo.Record, _ int) int {
+				return func(r *kgo.Record, n int) int {
 					if string(r.Value) == "follower" {
 						stall()
 					}
-					return 0
+					return chosenPartition(r, n)
 				}
 			})))
 

@@ -72,6 +72,15 @@ func TestSickPartitionFailsOnlyItsOwnRecords(t *testing.T) {
 	b.requireArrived("orders", records, nil)
 }
 
+func TestPartitionThatNeverAnswersLetsTheOthersHaveTheirRecords(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 2)
+	// After this error franz-go cannot tell whether the batch arrived, and never gives up on it.
+	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{0}, Err: kerr.RequestTimedOut, Count: -1})
+	errs := b.publisher(kafka.PublisherConfig{Timeout: 3 * time.Second}).PublishBatch(t.Context(), slices.Repeat([]outbox.Record{record("orders", "", "")}, 100))
+	require.Len(t, slices.DeleteFunc(errs, func(err error) bool { return err != nil }), 50)
+}
+
 func TestKeysFirstArriveInOrderThroughRandomFaults(t *testing.T) {
 	t.Parallel()
 	b, cluster := fakeBroker(t, 4, kfake.NumBrokers(3))

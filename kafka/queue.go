@@ -45,9 +45,7 @@ func (q *queue) prepare() bool {
 		return false
 	}
 	maxRecords, maxBytes := len(q.items), maxBatchBytes
-	if !q.topic.loaded {
-		maxRecords = 1
-	} else if q.window > 0 {
+	if q.window > 0 {
 		maxRecords = min(maxRecords, q.window)
 	}
 	if q.topic.tooLarge > 0 && time.Since(q.topic.tooLargeAt) > tooLargeMaxAge {
@@ -84,13 +82,11 @@ func (q *queue) review() (healthy bool) {
 
 	switch err := q.err; {
 	case err == nil:
-		q.topic.loaded = true
 		if q.window *= 2; q.window > len(q.items) {
 			q.window = 0
 		}
 	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed):
 		// The lane took the batch back, and knows nothing new about it.
-		q.topic.loaded = false
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		if q.topic.tooLarge == 0 || q.batchBytes < q.topic.tooLarge {
 			q.topic.tooLarge, q.topic.tooLargeAt = q.batchBytes, time.Now()
