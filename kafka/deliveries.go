@@ -14,17 +14,20 @@ import (
 // deliveries runs a schedule: it hands tasks out as messages and waits for their
 // Ack or Nack, with one goroutine for each slot in use.
 type deliveries struct {
-	out chan *message.Message
+	out chan<- *message.Message
 	// values is the context of Subscribe without its end, so that handlers can drain.
 	values    context.Context
 	nackDelay pause.Backoff
 	// setPaused starts or stops fetching a partition. It is called with mu held.
 	setPaused func(partition int32, paused bool)
+	// room is raised when the buffer has room again, if wantRoom is set.
+	room pause.Signal
 
 	mu       sync.Mutex
 	schedule schedule
 	owned    map[int32]*ownership
 	closed   bool
+	wantRoom bool
 }
 
 // An ownership lasts from a partition's assignment to its release.
@@ -49,11 +52,7 @@ func (d *deliveries) assign(ids []int32) {
 	}
 }
 
-func (d *deliveries) add(id int32, records []*kgo.Record) {
-	tasks := make([]*task, len(records))
-	for i, r := range records {
-		tasks[i] = newTask(r)
-	}
+func (d *deliveries) add(id int32, tasks []*task) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	o := d.owned[id]
@@ -63,7 +62,6 @@ func (d *deliveries) add(id int32, records []*kgo.Record) {
 	for _, t := range tasks {
 		d.schedule.add(o.partition, t)
 	}
-	d.throttle(o.partition)
 	d.fillSlots()
 }
 
@@ -88,11 +86,14 @@ func (d *deliveries) fillSlots() {
 func (d *deliveries) work(o *ownership, t *task) {
 	for t != nil {
 		acked := d.deliver(o, t)
+		if acked {
+			t.dropPayload()
+		}
 
 		d.mu.Lock()
 		if acked {
 			d.schedule.finish(t)
-			d.throttle(o.partition)
+			d.offerRoom(o.partition)
 		} else {
 			d.schedule.rest(t)
 			d.retryLater(t)
@@ -109,7 +110,7 @@ func (d *deliveries) work(o *ownership, t *task) {
 func (d *deliveries) deliver(o *ownership, t *task) bool {
 	ctx, cancel := context.WithCancel(o.ctx)
 	defer cancel()
-	msg := t.Message()
+	msg := t.message()
 	msg.SetContext(ctx)
 	acked, nacked := msg.Acked(), msg.Nacked()
 
@@ -143,21 +144,13 @@ func (d *deliveries) retryLater(t *task) {
 	})
 }
 
-// throttle pauses or resumes the fetching of p. mu must be held.
-func (d *deliveries) throttle(p *partition) {
-	if paused := d.schedule.shouldPause(p); paused != p.paused {
-		p.paused = paused
-		d.setPaused(p.id, paused)
-	}
-}
-
 // progress returns the offsets that may be committed. It also resumes partitions
 // for which the others have made room.
 func (d *deliveries) progress() map[int32]kgo.EpochOffset {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.schedule.partitions {
-		d.throttle(p)
+		d.offerRoom(p)
 	}
 	return committable(d.schedule.partitions)
 }

@@ -1,5 +1,16 @@
 package kafka
 
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Hurry has later subscriptions retry at once, where franz-go would wait for seconds.
+func (s *Subscriber) Hurry() {
+	s.opts = append(s.opts, kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))
+}
+
 // RefreshTopic does now what the Publisher does twice a minute.
 func (p *Publisher) RefreshTopic(name string) error {
 	return (<-p.topics.refresh(name)).Val.(topic).err

@@ -135,3 +135,28 @@ func TestSubscriberCloseIsBoundedWhileTheBrokerHangs(t *testing.T) {
 	require.Less(t, time.Since(start), 9*time.Second)
 	require.Nil(t, await(t, messages))
 }
+
+func TestMemberThatNeverJoinsAgainHoldsUpItsGroupOnlyBriefly(t *testing.T) {
+	t.Parallel()
+	b, _ := fakeBroker(t, 1, kfake.GroupMinSessionTimeout(time.Millisecond))
+	b.produce("orders", named(0, "a1")...)
+	cfg := kafka.SubscriberConfig{Group: "inventory", SessionTimeout: 2 * time.Second}
+
+	// Its session outlasts the test, so only the others' rebalance timeout is rid of it.
+	client := b.client()
+	join := &kmsg.JoinGroupRequest{
+		Group: cfg.Group, SessionTimeoutMillis: 300_000, RebalanceTimeoutMillis: 3000,
+		ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
+	}
+	joined, err := join.RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	join.MemberID = joined.MemberID
+	joined, err = join.RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	synced, err := (&kmsg.SyncGroupRequest{Group: cfg.Group, Generation: joined.Generation, MemberID: joined.MemberID}).RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	require.NoError(t, kerr.ErrorForCode(synced.ErrorCode))
+
+	_, messages := b.subscribe("orders", cfg)
+	take(t, messages, "a1")
+}

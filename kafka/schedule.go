@@ -130,6 +130,8 @@ func (s *schedule) finish(t *task) {
 	} else {
 		delete(p.lastOfKey, t.Key)
 	}
+	// Whoever still holds t must not keep a chain of others alive.
+	t.older, t.newer, t.follower = nil, nil, nil
 }
 
 // rest frees a running task's slot. The task holds its key until it is woken.
@@ -146,15 +148,26 @@ func (s *schedule) wake(t *task) {
 	t.partition.offer(t)
 }
 
-// shouldPause reports whether p has read far enough ahead. A partition within its
+// full reports whether p has read far enough ahead. A partition within its
 // equal share of the budget may always read, whatever the others hold. A paused
 // one must fall well below the limits, or it would fetch a few records at a time.
-func (s *schedule) shouldPause(p *partition) bool {
+func (s *schedule) full(p *partition) bool {
 	limit := s.budget
 	if p.paused {
 		limit -= limit / 4
 	}
 	return s.cost > limit && p.cost > limit/len(s.partitions)
+}
+
+// overfull reports whether a poll could add to a partition that is full.
+func (s *schedule) overfull() bool {
+	return slices.ContainsFunc(s.partitions, func(p *partition) bool { return !p.paused && s.full(p) })
+}
+
+// hungry reports whether a poll could let anything start sooner. It cannot while
+// every partition that it would add to has tasks in line.
+func (s *schedule) hungry() bool {
+	return slices.ContainsFunc(s.partitions, func(p *partition) bool { return !p.paused && len(p.ready) == 0 })
 }
 
 func (p *partition) offer(t *task) {
@@ -174,16 +187,22 @@ func (p *partition) committable() (kgo.EpochOffset, bool) {
 
 // A taskHeap yields the task that has waited longest. A plain queue would send a
 // busy key to the back after each record, and the committed offset with it.
-type taskHeap []*task
+type taskHeap []place
+
+// A place repeats its task's turn, which saves a cache miss in each comparison.
+type place struct {
+	turn uint64
+	task *task
+}
 
 func (h taskHeap) Len() int           { return len(h) }
 func (h taskHeap) Less(i, j int) bool { return h[i].turn < h[j].turn }
 func (h taskHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *taskHeap) Push(t any)        { *h = append(*h, t.(*task)) }
+func (h *taskHeap) Push(t any)        { *h = append(*h, place{t.(*task).turn, t.(*task)}) }
 
 func (h *taskHeap) Pop() any {
 	last := len(*h) - 1
-	t := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
+	t := (*h)[last].task
+	(*h)[last], *h = place{}, (*h)[:last]
 	return t
 }

@@ -139,7 +139,7 @@ func (m *scheduleModel) check(t *rapid.T) {
 		total += costs[p]
 	}
 	for _, p := range m.partitions {
-		require.Equal(t, total > m.budget && costs[p] > m.budget/len(m.partitions), m.shouldPause(p))
+		require.Equal(t, total > m.budget && costs[p] > m.budget/len(m.partitions), m.full(p))
 	}
 }
 

@@ -31,8 +31,8 @@ type SubscriberConfig struct {
 	// Concurrency is the most messages that one subscription has out without an
 	// Ack or Nack. The default is 64.
 	Concurrency int
-	// BufferBytes is how much one subscription reads ahead before it pauses its
-	// fullest partitions. The default is 32 MiB.
+	// BufferBytes is how much one subscription reads ahead before it stops fetching
+	// its fullest partitions. The default is 32 MiB.
 	BufferBytes int
 	// MaxNackDelay caps the wait before a nacked message comes again, which starts
 	// at 50 ms and doubles. The default is 10 seconds.
@@ -103,7 +103,7 @@ func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 
 // Subscribe consumes topic until ctx ends or the Subscriber is closed. It then
 // lets handlers finish, commits, and closes the channel. If the brokers are down
-// or the topic does not exist yet, it logs that and keeps trying.
+// or the topic does not exist, it logs that and keeps trying.
 //
 // A message's context has the values of ctx. It ends on Ack or Nack, when the
 // partition is lost, or when DrainTimeout runs out.
@@ -117,21 +117,23 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, ErrClosed
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var sub *subscription
-	err := s.claims.Claim(ctx, s.cfg.Group, topic)
-	if err == nil {
-		sub, err = newSubscription(ctx, s.cfg, s.opts, topic)
-	}
-	if err != nil {
+	if err := s.claims.Claim(ctx, s.cfg.Group, topic); err != nil {
 		cancel()
 		return nil, fmt.Errorf("kafka: subscribe: %w", err)
 	}
+	out := make(chan *message.Message)
 	s.running.Go(func() {
+		defer close(out)
 		defer cancel()
 		defer context.AfterFunc(s.open, cancel)()
-		sub.run(ctx)
+		for ctx.Err() == nil {
+			if err := consume(ctx, s.cfg, s.opts, topic, out); err != nil {
+				s.cfg.Logger.Error("kafka: cannot subscribe", "group", s.cfg.Group, "topic", topic, "err", err)
+				return
+			}
+		}
 	})
-	return sub.deliveries.out, nil
+	return out, nil
 }
 
 // Close ends every subscription and waits for them: at most DrainTimeout for

@@ -9,7 +9,9 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/testenv"
@@ -129,6 +131,56 @@ func TestBacklogBehindAStuckKeyIsNotReadAndStarvesNoOtherPartition(t *testing.T)
 		msg.Ack()
 	}
 	require.Len(t, positions, backlog)
+}
+
+func TestBacklogLargerThanTheBufferIsFetchedOnce(t *testing.T) {
+	t.Parallel()
+	b, cluster := fakeBroker(t, 1)
+	const backlog = 600
+	var records []*kgo.Record
+	for i := range backlog {
+		records = append(records, &kgo.Record{Key: fmt.Append(nil, i), Value: noise(10_000)})
+	}
+	b.produce("orders", records...)
+	atEnd := false // Used only on the cluster's goroutine.
+	repeats := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
+		// A fetch names only the partitions whose offsets have moved since the last.
+		moved := r.(*kmsg.FetchRequest).Topics
+		atEnd = atEnd || len(moved) > 0 && moved[0].Partitions[0].FetchOffset == backlog
+		return len(moved) == 0 && !atEnd
+	}})
+
+	_, messages := b.subscribe("orders", kafka.SubscriberConfig{BufferBytes: 100_000, Concurrency: 1})
+	slow := await(t, messages)
+	// Long enough for the next fetch to arrive, and for a pause to throw it away.
+	time.Sleep(300 * time.Millisecond)
+	slow.Ack()
+	for range backlog - 1 {
+		await(t, messages).Ack()
+	}
+	require.Zero(t, repeats.Hits())
+}
+
+func TestTopicDeletedAndCreatedAgainIsConsumedFromItsStart(t *testing.T) {
+	t.Parallel()
+	b, topic := sharedBroker(t), testenv.Topic(t, 1)
+	b.produce(topic, named(0, "a1", "a2")...)
+	sub := b.subscriber(kafka.SubscriberConfig{})
+	sub.Hurry()
+	messages, err := sub.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	take(t, messages, "a1")["a1"].Ack()
+	take(t, messages, "a2")["a2"].Ack()
+
+	admin := b.admin()
+	_, err = admin.DeleteTopic(t.Context(), topic)
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		_, err := admin.CreateTopic(t.Context(), 1, -1, nil, topic)
+		return err == nil
+	}, patience, 50*time.Millisecond)
+	b.produce(topic, named(0, "b1", "c1", "d1")...)
+	take(t, messages, "b1", "c1", "d1")
 }
 
 func TestTopicCreatedLaterIsConsumed(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -45,7 +46,8 @@ func consumerOptions(opts []kgo.Opt, cfg SubscriberConfig) []kgo.Opt {
 		kgo.HeartbeatInterval(min(500*time.Millisecond, cfg.SessionTimeout/3)),
 		kgo.RequestTimeoutOverhead(answerTimeout),
 		kgo.DialTimeout(answerTimeout),
-		kgo.RebalanceTimeout(cfg.DrainTimeout+time.Minute),
+		// The group waits this long for a member to join again: time to notice, drain and commit.
+		kgo.RebalanceTimeout(cfg.SessionTimeout+cfg.DrainTimeout+leaveTimeout),
 		kgo.FetchMaxBytes(8<<20),
 		// A resumed partition waits for the fetch in progress to return.
 		kgo.FetchMaxWait(250*time.Millisecond),
@@ -58,48 +60,57 @@ type subscription struct {
 	topic      string
 	drain      time.Duration
 	logger     *slog.Logger
+	intake     intake
 	deliveries *deliveries
+	// end makes the subscription drain and leave its group.
+	end     context.CancelFunc
+	deleted atomic.Bool
 
 	client *kgo.Client
-	hangUp context.CancelFunc
 	// moving is held while partitions are released, and while offsets are marked, so
 	// that a mark cannot reach a later assignment of its partition.
 	moving sync.Mutex
 }
 
-func newSubscription(ctx context.Context, cfg SubscriberConfig, opts []kgo.Opt, topic string) (*subscription, error) {
-	s := &subscription{topic: topic, drain: cfg.DrainTimeout, logger: cfg.Logger.With("group", cfg.Group, "topic", topic)}
+// consume delivers a topic to out until ctx ends or the topic is deleted.
+func consume(ctx context.Context, cfg SubscriberConfig, opts []kgo.Opt, topic string, out chan<- *message.Message) error {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	s := &subscription{topic: topic, end: end, drain: cfg.DrainTimeout, logger: cfg.Logger.With("group", cfg.Group, "topic", topic)}
 	s.deliveries = &deliveries{
-		out:       make(chan *message.Message),
+		out:       out,
 		values:    context.WithoutCancel(ctx),
 		nackDelay: pause.Backoff{Min: min(firstNackDelay, cfg.MaxNackDelay), Max: cfg.MaxNackDelay},
 		setPaused: s.setPaused,
+		room:      pause.NewSignal(),
 		schedule:  schedule{concurrency: cfg.Concurrency, budget: cfg.BufferBytes},
 		owned:     map[int32]*ownership{},
 	}
 	// The end of this context fails whatever a shutdown is still waiting for.
 	connected, hangUp := pause.Grace(ctx, s.drain+leaveTimeout)
+	defer hangUp()
+	if err := s.connect(connected, opts); err != nil {
+		return err
+	}
+	s.run(ctx)
+	return nil
+}
+
+func (s *subscription) connect(connected context.Context, opts []kgo.Opt) (err error) {
 	// The callbacks may run before NewClient returns.
 	s.moving.Lock()
 	defer s.moving.Unlock()
-	client, err := kgo.NewClient(append(slices.Clip(opts),
+	s.client, err = kgo.NewClient(append(slices.Clip(opts),
 		kgo.WithContext(connected),
-		kgo.ConsumeTopics(topic),
+		kgo.ConsumeTopics(s.topic),
 		kgo.OnPartitionsAssigned(s.assigned),
 		kgo.OnPartitionsRevoked(s.revoked),
 		kgo.OnPartitionsLost(s.lost),
 	)...)
-	if err != nil {
-		hangUp()
-		return nil, err
-	}
-	s.client, s.hangUp = client, hangUp
-	return s, nil
+	return err
 }
 
 func (s *subscription) run(ctx context.Context) {
-	defer close(s.deliveries.out)
-	defer s.hangUp()
 	var background sync.WaitGroup
 	background.Go(func() { s.warnIfMissing(ctx) })
 	background.Go(func() { s.markProgress(ctx) })
@@ -111,6 +122,7 @@ func (s *subscription) run(ctx context.Context) {
 
 	for ctx.Err() == nil {
 		s.poll(ctx)
+		s.deliveries.awaitRoom(ctx)
 	}
 	background.Wait()
 	s.release(everyPartition, s.drain)
@@ -124,12 +136,18 @@ func (s *subscription) poll(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	s.intake.letGo()
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		if p.Err != nil {
+		if errors.Is(p.Err, kerr.UnknownTopicID) {
+			// A client never follows a name to a new topic.
+			s.logger.Warn("kafka: the topic was deleted; subscribing again", "partition", p.Partition)
+			s.deleted.Store(true)
+			s.end()
+		} else if p.Err != nil {
 			s.logger.Error("kafka: cannot consume; trying again", "partition", p.Partition, "err", p.Err)
 		}
 		if len(p.Records) > 0 {
-			s.deliveries.add(p.Partition, p.Records)
+			s.deliveries.add(p.Partition, s.intake.tasks(p.Records))
 		}
 	})
 }
@@ -189,6 +207,9 @@ func (s *subscription) mark(offsets map[int32]kgo.EpochOffset) {
 }
 
 func (s *subscription) commit() {
+	if s.deleted.Load() {
+		return
+	}
 	ctx, cancel := context.WithTimeout(s.client.Context(), leaveTimeout)
 	defer cancel()
 	if err := s.client.CommitMarkedOffsets(ctx); err != nil {

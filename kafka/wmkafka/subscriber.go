@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/IBM/sarama"
 	stock "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
@@ -78,12 +79,15 @@ func (s *subscriber) Subscribe(ctx context.Context, topic string) (messages <-ch
 type unmarshaler struct{}
 
 func (unmarshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error) {
-	record := wire.Received{
-		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Timestamp: in.Timestamp,
-		Key: string(in.Key), Headers: make([]wire.Header, len(in.Headers)), Payload: in.Value,
+	var headers []byte
+	for _, h := range in.Headers {
+		headers = wire.AppendHeader(headers, h.Key, h.Value)
 	}
-	for i, h := range in.Headers {
-		record.Headers[i] = wire.Header{Name: string(h.Key), Value: string(h.Value)}
+	record := wire.Received{
+		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Timestamp: in.Timestamp.UnixMilli(),
+		Key: string(in.Key), Headers: string(headers), HeaderCount: len(in.Headers),
+		// What follows the value in sarama's buffer is the next record.
+		Payload: slices.Clip(in.Value),
 	}
 	return record.Message(), nil
 }

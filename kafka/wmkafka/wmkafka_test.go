@@ -119,6 +119,17 @@ func TestMessagesCrossBetweenTheTransports(t *testing.T) {
 	}
 }
 
+func TestAppendingToAPayloadLeavesTheNextRecordAlone(t *testing.T) {
+	t.Parallel()
+	topic, pub := testenv.Topic(t, 1), newPublisher(t, testenv.Brokers(t))
+	require.NoError(t, pub.Publish(topic, keyed("1", "a", []byte("first")), keyed("2", "a", []byte("second"))))
+	got := receive(t, newSubscriber(t), topic, 2)
+	for len(got[0].Payload) < 1000 {
+		got[0].Payload = append(got[0].Payload, '!')
+	}
+	require.EqualValues(t, "second", got[1].Payload)
+}
+
 func TestKeysArePartitionedLikeJavaAndNoKeyIsSpread(t *testing.T) {
 	t.Parallel()
 	topic, pub := testenv.Topic(t, 7), newPublisher(t, testenv.Brokers(t))

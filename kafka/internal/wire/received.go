@@ -1,0 +1,72 @@
+package wire
+
+import (
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace-go/millrace"
+)
+
+// Received is a record read from Kafka.
+type Received struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	// Timestamp is in Unix milliseconds.
+	Timestamp int64
+	Key       string
+	// Headers is what [AppendHeader] made of them. As one string they give the
+	// garbage collector nothing to follow, however many records are read ahead.
+	Headers     string
+	HeaderCount int
+	Payload     []byte
+}
+
+// AppendHeader appends a header in the form of [Received.Headers].
+func AppendHeader[Name string | []byte](b []byte, name Name, value []byte) []byte {
+	b = append(binary.LittleEndian.AppendUint32(b, uint32(len(name))), name...)
+	return append(binary.LittleEndian.AppendUint32(b, uint32(len(value))), value...)
+}
+
+func cutField(s string) (field, rest string) {
+	end := 4 + binary.LittleEndian.Uint32([]byte(s[:4]))
+	return s[4:end], s[end:]
+}
+
+// smallMap is how many entries a map takes before it first grows.
+const smallMap = 8
+
+// Message returns a new message, which shares the record's payload.
+func (r *Received) Message() *message.Message {
+	msg := message.NewMessage("", r.Payload)
+	if r.HeaderCount > smallMap {
+		msg.Metadata = make(message.Metadata, r.HeaderCount+2)
+	}
+	for rest := r.Headers; rest != ""; {
+		var name, value string
+		name, rest = cutField(rest)
+		value, rest = cutField(rest)
+		if name == millrace.HeaderID {
+			msg.UUID = value
+		} else {
+			msg.Metadata[name] = value
+		}
+	}
+	if r.Key != "" {
+		msg.Metadata[millrace.MetaKey] = r.Key
+	}
+	if msg.Metadata[millrace.MetaTime] == "" {
+		msg.Metadata[millrace.MetaTime] = time.UnixMilli(r.Timestamp).UTC().Format(millrace.TimeLayout)
+	}
+	msg.Metadata[millrace.MetaPosition] = r.position()
+	return msg
+}
+
+func (r *Received) position() string {
+	b := append(make([]byte, 0, 128), r.Topic...)
+	b = strconv.AppendInt(append(b, '/'), int64(r.Partition), 10)
+	return string(strconv.AppendInt(append(b, '/'), r.Offset, 10))
+}
