@@ -61,8 +61,8 @@ type core struct {
 	noInbox bool
 	meters  *instruments
 
-	// slots is read at the first message, when a *sql.DB has its limit.
-	slots    func() pg.Slots
+	// handlers is read at the first message, when a *sql.DB has its limit.
+	handlers func() *pg.Handlers
 	returned returned
 	// noted counts the messages that have been on probation.
 	noted atomic.Int64
@@ -91,7 +91,7 @@ func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger), slots: sync.OnceValue(db.Slots)}
+	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger), handlers: sync.OnceValue(db.Handlers)}
 	if c.policy, err = queue.Policy(cfg.Inbox).WithDefaults(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}

@@ -41,7 +41,7 @@ func TestConcurrentDeliveriesHaveOneEffectAtEveryIsolation(t *testing.T) {
 			var runs atomic.Int64
 			stop := r.handle(r.effectThen(func(context.Context, *message.Message) error {
 				runs.Add(1)
-				r.until(`count(*) = 3 FROM pg_stat_activity WHERE wait_event = 'transactionid' AND strpos(query, '{schema}.processed_events') > 0`)
+				r.until(`count(*) = 3 FROM pg_stat_activity WHERE wait_event = 'transactionid' AND strpos(query, '{schema}.claim(') > 0`)
 				return nil
 			}), func(cfg *middleware.Config) { cfg.Isolation = level })
 			var deliveries sync.WaitGroup

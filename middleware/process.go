@@ -145,24 +145,15 @@ type outcome struct {
 }
 
 func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome) {
-	slots := c.slots()
-	if err := slots.Take(ctx); err != nil {
-		return outcome{open: group, err: err}
-	}
-	defer slots.Return()
-	tx, err := c.DB.Begin(ctx, c.opts)
-	if err != nil {
-		return outcome{open: group, err: err}
-	}
-	defer func() { t.lost = tx.Close() }()
-
 	events := make([]*claims.Event, len(group))
 	for i, d := range group {
 		events[i] = &d.event
 	}
-	if err := tx.Send(ctx, c.Claim(group[0].queue.Handler, events)); err != nil {
-		return outcome{open: group, err: pg.Explain(err)}
+	tx, err := c.handlers().Begin(ctx, c.opts, c.Claim(group[0].queue.Handler, events))
+	if err != nil {
+		return outcome{open: group, err: err}
 	}
+	defer func() { t.lost = tx.Close() }()
 
 	c.meters.claimed(group)
 	for _, d := range group {

@@ -34,3 +34,41 @@ BEGIN
     RETURN EXISTS (SELECT FROM {schema}.processed_events p
                    WHERE p.consumer = $1 AND p.handler = $2 AND p.event_id = $3 AND p.processed_at <> now());
 END $$;
+
+-- These two are inlined where they are called.
+CREATE FUNCTION {schema}.claim_expiry(event_time timestamptz, retention interval) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN CASE WHEN event_time IS NOT NULL THEN greatest(event_time, now()) + retention END;
+
+-- 1 for a claim that was just made, or 2 if an earlier one may have been pruned.
+-- No claim is pruned within the hour, so a young event needs no looking.
+CREATE FUNCTION {schema}.claim_verdict(consumer text, handler text, event_id text, event_time timestamptz) RETURNS integer LANGUAGE sql VOLATILE
+RETURN CASE WHEN event_time < clock_timestamp() - interval '30 minutes'
+    THEN 1 + {schema}.maybe_pruned(consumer, handler, event_id, event_time)::integer ELSE 1 END;
+
+-- Claims one event. The answer is 0 for a repeat, or else the verdict, negated if the
+-- inbox has messages in the lane. Hurried, it fails rather than wait for another claim.
+CREATE FUNCTION {schema}.claim(consumer text, handler text, retention interval, event_id text, event_time timestamptz, lane bytea, hurried boolean)
+RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    lock_timeout text;
+    ignored text;
+    answer integer := 0;
+BEGIN
+    -- A crash does not take back the ack that follows the commit.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        ignored := set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF hurried THEN
+        lock_timeout := current_setting('lock_timeout');
+        ignored := set_config('lock_timeout', '50ms', true);
+    END IF;
+    INSERT INTO {schema}.processed_events (consumer, handler, event_id, event_time, expires_at)
+    VALUES ($1, $2, $4, $5, {schema}.claim_expiry($5, $3)) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        answer := {schema}.claim_verdict($1, $2, $4, $5) * CASE WHEN {schema}.inbox_holds(lane) THEN -1 ELSE 1 END;
+    END IF;
+    IF hurried THEN
+        ignored := set_config('lock_timeout', lock_timeout, true);
+    END IF;
+    RETURN answer;
+END $$;

@@ -100,9 +100,14 @@ func (l *Ledger) Claim(handler string, events []*Event) *pg.Statement {
 	l.pruner.Nudge()
 	if len(events) == 1 {
 		e := events[0]
-		e.Verdict = Duplicate
-		s := &pg.Statement{SQL: l.claimOne, Args: []any{l.Consumer, handler, l.Retention, e.ID, e.Time, e.Lane}}
-		return s.Each(func(row pg.Row) error { return row.Scan((*int)(&e.Verdict), &e.Held) })
+		args := []any{l.Consumer, handler, l.Retention, e.ID, e.Time, e.Lane}
+		s := &pg.Statement{SQL: l.claimOne, Args: append(args, false)}
+		return s.Hurried(append(args, true)...).Each(func(row pg.Row) error {
+			var answer int32
+			err := row.Scan(&answer)
+			e.Verdict, e.Held = Verdict(max(answer, -answer)), answer < 0
+			return err
+		})
 	}
 	ids, times, lanes := make([]string, len(events)), make([]*time.Time, len(events)), make([][]byte, len(events))
 	for i, e := range events {
@@ -121,20 +126,15 @@ func (l *Ledger) Claim(handler string, events []*Event) *pg.Statement {
 	})
 }
 
-// verdict is 1 for Fresh and 2 for TooOld.
-const verdict = `CASE WHEN event_time < clock_timestamp() - interval '30 minutes'
-	THEN 1 + {schema}.maybe_pruned(consumer, handler, event_id, event_time)::int ELSE 1 END`
-
 // The inbox's functions answer for its table. They ride with the claim so that the
 // happy path pays no round trip for them, on any driver.
 var (
-	claimOne = Insert(`(VALUES ($1::text, $2::text, $4::text, $5::timestamptz))`, "$3") +
-		` RETURNING ` + verdict + `, coalesce({schema}.inbox_holds($6::bytea), false)`
+	claimOne = `SELECT {schema}.claim($1::text, $2::text, $3::interval, $4::text, $5::timestamptz, $6::bytea, $7::boolean)`
 
 	// claimMany returns only the events that are not simply fresh. Both subqueries
 	// are hashed, and the first is skipped if every claim was made.
 	claimMany = `WITH claimed AS (` + Insert(`(SELECT $1::text, $2::text, * FROM unnest($4::text[], $5::timestamptz[]))`, "$3") +
-		` RETURNING event_id, ` + verdict + ` AS verdict)
+		` RETURNING event_id, {schema}.claim_verdict(consumer, handler, event_id, event_time) AS verdict)
 		SELECT * FROM (
 			SELECT n, CASE WHEN (SELECT count(*) < cardinality($4::text[]) FROM claimed) AND id NOT IN (SELECT event_id FROM claimed) THEN 0
 					WHEN id IN (SELECT event_id FROM claimed WHERE verdict = 2) THEN 2 ELSE 1 END AS verdict,
@@ -147,6 +147,6 @@ var (
 // handler, event id and event time, given an expression for the retention.
 func Insert(relation, retention string) string {
 	return `INSERT INTO {schema}.processed_events (consumer, handler, event_id, event_time, expires_at)
-		SELECT *, CASE WHEN at IS NOT NULL THEN greatest(at, now()) + ` + retention + `::interval END
+		SELECT *, {schema}.claim_expiry(at, ` + retention + `::interval)
 		FROM ` + relation + ` claim(consumer, handler, id, at) WHERE ` + pg.Durable + ` ON CONFLICT DO NOTHING`
 }

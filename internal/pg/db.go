@@ -9,7 +9,7 @@ import (
 // DB is a pool of either driver: see [Pgx] and [Std].
 type DB interface {
 	Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error)
-	Slots() Slots
+	Handlers() *Handlers
 }
 
 // Tx is a transaction whose statements, where the driver allows it, share round
@@ -35,6 +35,7 @@ type Statement struct {
 
 	read    func(Row) error
 	changed *int64
+	hurried []any
 }
 
 // Statement returns a statement in which {schema} stands for s.
@@ -56,6 +57,14 @@ func (s *Statement) Scan(dest ...any) *Statement {
 // Count has the number of rows that were changed stored in n.
 func (s *Statement) Count(n *int64) *Statement {
 	s.changed = n
+	return s
+}
+
+// Hurried gives the arguments with which a statement that reads rows fails rather
+// than waits for a lock. It may then follow another's COMMIT: see [Handlers].
+// PostgreSQL keeps back its answer to that COMMIT for as long as the statement runs.
+func (s *Statement) Hurried(args ...any) *Statement {
+	s.hurried = args
 	return s
 }
 

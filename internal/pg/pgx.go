@@ -20,6 +20,10 @@ func (db pgxDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
 	if err != nil {
 		return nil, err
 	}
+	return &pgxTx{conn: conn, begin: beginSQL(opts)}, nil
+}
+
+func beginSQL(opts pgx.TxOptions) string {
 	begin := "BEGIN"
 	if opts.IsoLevel != "" {
 		begin += " ISOLATION LEVEL " + string(opts.IsoLevel)
@@ -27,7 +31,7 @@ func (db pgxDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
 	if opts.AccessMode != "" {
 		begin += " " + string(opts.AccessMode)
 	}
-	return &pgxTx{conn: conn, begin: begin}, nil
+	return begin
 }
 
 type pgxTx struct {
@@ -46,31 +50,47 @@ var (
 	errAborted = errors.New("a statement failed and its error was not returned, so the transaction cannot commit")
 )
 
-func (t *pgxTx) Commit(ctx context.Context, statements ...*Statement) error {
+func (t *pgxTx) Commit(ctx context.Context, last ...*Statement) error {
+	_, err := t.commit(ctx, last)
+	return err
+}
+
+// commit sends last, COMMIT and after. Once it has committed, an error is of those after.
+func (t *pgxTx) commit(ctx context.Context, last []*Statement, after ...*Statement) (committed bool, err error) {
 	switch status := t.conn.Conn().PgConn().TxStatus(); {
 	case status == 'E':
-		return errAborted
+		return false, errAborted
 	case status == 'I' && t.begin == "":
-		return errEnded
+		return false, errEnded
 	}
-	batch := t.batch(statements)
+	batch := t.batch(last)
 	if t.lent != nil {
 		batch.QueuedQueries = append(t.lent.last, batch.QueuedQueries...)
 	}
-	if batch.Len() == 0 {
-		_, err := t.conn.Exec(ctx, "COMMIT")
-		return err
+	if batch.Len()+len(after) == 0 {
+		_, err = t.conn.Exec(ctx, "COMMIT")
+		return err == nil, err
 	}
-	batch.Queue("COMMIT")
-	return t.conn.SendBatch(ctx, batch).Close()
+	batch.Queue("COMMIT").Exec(func(pgconn.CommandTag) error {
+		committed = true
+		return nil
+	})
+	queue(batch, after)
+	err = t.conn.SendBatch(ctx, batch).Close()
+	return committed, err
 }
 
 func (t *pgxTx) batch(statements []*Statement) *pgx.Batch {
-	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, len(statements)+2)}
+	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, len(statements)+3)}
 	if t.begin != "" {
 		batch.Queue(t.begin)
 		t.begin = ""
 	}
+	queue(batch, statements)
+	return batch
+}
+
+func queue(batch *pgx.Batch, statements []*Statement) {
 	for _, s := range statements {
 		queued := batch.Queue(s.SQL, s.Args...)
 		switch {
@@ -83,7 +103,6 @@ func (t *pgxTx) batch(statements []*Statement) *pgx.Batch {
 			})
 		}
 	}
-	return batch
 }
 
 const rollbackTimeout = 2 * time.Second
@@ -91,9 +110,7 @@ const rollbackTimeout = 2 * time.Second
 func (t *pgxTx) Close() (lost bool) {
 	// The pool destroys a connection that comes back busy or in a transaction.
 	defer t.conn.Release()
-	if t.lent != nil {
-		t.lent.over.Store(true)
-	}
+	t.endLoan()
 	conn := t.conn.Conn().PgConn()
 	if !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() != 'I' {
 		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
@@ -106,6 +123,12 @@ func (t *pgxTx) Close() (lost bool) {
 func (t *pgxTx) Lend(ctx context.Context) any {
 	t.lent = &lentTx{ctx: ctx, conn: t.conn.Conn()}
 	return t.lent
+}
+
+func (t *pgxTx) endLoan() {
+	if t.lent != nil {
+		t.lent.over.Store(true)
+	}
 }
 
 // Run runs a statement that returns rows in a transaction of the user's.
