@@ -11,3 +11,5 @@ CREATE TABLE {schema}.http_keys (
     PRIMARY KEY (caller, key)
 ) WITH (fillfactor = 80); -- leaves room to fill in a row without new index entries
 CREATE INDEX http_keys_expiry ON {schema}.http_keys (expires_at);
+-- Compressing a large response takes longer than all the rest of its request.
+ALTER TABLE {schema}.http_keys ALTER body SET STORAGE EXTERNAL;

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// MaxKeyBytes is the limit on a key, without its quotes.
-const MaxKeyBytes = 255
+// maxKeyBytes is the limit on a key, without its quotes.
+const maxKeyBytes = 255
 
 // parseKey reads a Structured Field string, which the draft asks for, or the bare
 // text that most clients send. Both forms of a key are the same key.
@@ -26,8 +26,8 @@ func parseKey(field string) (key string, err error) {
 		return "", errors.New("is empty")
 	case strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' }):
 		return "", errors.New("has a character that is not printable ASCII")
-	case len(key) > MaxKeyBytes:
-		return "", fmt.Errorf("has %d characters, and the limit is %d", len(key), MaxKeyBytes)
+	case len(key) > maxKeyBytes:
+		return "", fmt.Errorf("has %d characters, and the limit is %d", len(key), maxKeyBytes)
 	}
 	return key, nil
 }

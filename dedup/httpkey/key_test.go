@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	longestKey = strings.Repeat("k", MaxKeyBytes)
+	longestKey = strings.Repeat("k", maxKeyBytes)
 	goodKeys   = map[string]string{
 		`abc`: `abc`, `"abc"`: `abc`, " \t\"abc\" ": `abc`, ` Order 7 `: `Order 7`, `a\b`: `a\b`,
 		`"a,\"b\"\\"`: `a,"b"\`, `'; DROP TABLE x--`: `'; DROP TABLE x--`, `"` + longestKey + `"`: longestKey,

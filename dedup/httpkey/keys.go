@@ -61,6 +61,7 @@ type core struct {
 	Config
 	db     pg.DB
 	schema pg.Schema
+	sql    statements
 	opts   pgx.TxOptions
 	pruner *pg.Janitor
 }
@@ -101,7 +102,7 @@ func newKeys[T any](db pg.DB, cfg Config) (*Keys[T], error) {
 	if c.opts, err = pg.ParseIsolation(cfg.Isolation); err != nil {
 		return nil, fmt.Errorf("httpkey: %w", err)
 	}
-	c.pruner = pg.NewJanitor(c.Logger, "prune http_keys", c.prune)
+	c.sql, c.pruner = newStatements(c.schema), pg.NewJanitor(c.Logger, "prune http_keys", c.prune)
 	return &Keys[T]{c}, nil
 }
 

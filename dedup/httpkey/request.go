@@ -74,8 +74,13 @@ func (c *core) findKey(r *http.Request) (string, error) {
 	}
 }
 
+// trustedLength is the most memory that a client gets for bytes that it has yet to send.
+const trustedLength = 256 << 10
+
 func (c *core) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, cmp.Or[io.ReadCloser](r.Body, http.NoBody), int64(c.MaxRequestBytes)))
+	buffer := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+bytes.MinRead))
+	_, err := buffer.ReadFrom(http.MaxBytesReader(w, cmp.Or[io.ReadCloser](r.Body, http.NoBody), int64(c.MaxRequestBytes)))
+	body := buffer.Bytes()
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, Refuse(http.StatusRequestEntityTooLarge, "The request's body is over the limit of %d bytes.", tooLarge.Limit)
 	}

@@ -9,34 +9,43 @@ import (
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
-// claim reports whether the handler is to run. The primary key is what makes the
-// effect single, at every isolation level. The advisory lock only spares a repeat
-// from waiting on it.
+// statements have the schema filled in.
+type statements struct{ claim, store, read string }
+
+func newStatements(schema pg.Schema) statements {
+	return statements{
+		// The primary key is what makes the effect single, at every isolation level. The
+		// advisory lock only spares a repeat from waiting on it.
+		claim: schema.SQL(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at)
+			SELECT $1::bytea, $2::text, $3::bytea, now() + $4::interval WHERE pg_try_advisory_xact_lock($5::bigint)
+			ON CONFLICT DO NOTHING`),
+		// The row is there. An UPDATE could be planned as a scan, and under SERIALIZABLE
+		// would conflict with other keys.
+		store: schema.SQL(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at)
+			SELECT $1::bytea, $2::text, '', now() WHERE ` + pg.Durable + `
+			ON CONFLICT (caller, key) DO UPDATE SET status = $3, headers = $4, body = $5`),
+		read: schema.SQL(`SELECT request, status, headers, body FROM {schema}.http_keys WHERE caller = $1 AND key = $2`),
+	}
+}
+
+// claim reports whether the handler is to run.
 func (c *core) claim(ctx context.Context, tx pg.Tx, req *request) (bool, error) {
 	if req.key == "" {
 		return true, tx.Send(ctx)
 	}
 	var inserted int64
-	err := tx.Send(ctx, c.schema.Statement(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at)
-		SELECT $1::bytea, $2::text, $3::bytea, now() + $4::interval WHERE pg_try_advisory_xact_lock($5::bigint)
-		ON CONFLICT DO NOTHING`,
-		req.caller[:], req.key, req.fingerprint[:], c.Retention, req.lock()).Count(&inserted))
-	if err != nil {
+	claim := &pg.Statement{SQL: c.sql.claim, Args: []any{req.caller[:], req.key, req.fingerprint[:], c.Retention, req.lock()}}
+	if err := tx.Send(ctx, claim.Count(&inserted)); err != nil {
 		return false, fmt.Errorf("httpkey: claim the key: %w", pg.Explain(err))
 	}
 	return inserted == 1, nil
 }
 
-// commit stores the response and commits. It is an upsert and not an UPDATE, which
-// could be planned as a scan, and under SERIALIZABLE would conflict with other keys.
+// commit stores the response and commits.
 func (c *core) commit(ctx context.Context, tx pg.Tx, req *request, res *response) error {
 	var store []*pg.Statement
 	if req.key != "" {
-		store = append(store, c.schema.Statement(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at, status, headers, body)
-			VALUES ($1, $2, $3, now() + $4::interval, $5, $6, $7)
-			ON CONFLICT (caller, key) DO UPDATE SET status = excluded.status, headers = excluded.headers, body = excluded.body
-			RETURNING `+pg.Durable,
-			req.caller[:], req.key, req.fingerprint[:], c.Retention, res.status, packHeader(res.header), res.body))
+		store = append(store, &pg.Statement{SQL: c.sql.store, Args: []any{req.caller[:], req.key, res.status, packHeader(res.header), res.body}})
 	}
 	if err := tx.Commit(ctx, store...); err != nil {
 		return fmt.Errorf("httpkey: commit: %w", err)
@@ -44,16 +53,17 @@ func (c *core) commit(ctx context.Context, tx pg.Tx, req *request, res *response
 	return nil
 }
 
+// A plan that was made while the table was empty would scan it.
+var useIndex = &pg.Statement{SQL: `SET LOCAL enable_seqscan = off`}
+
 // replay answers a request that could not claim its key, and ends tx. It reads the
 // row whoever has the lock, so that repeats of a finished request never get 409
 // from each other.
 func (c *core) replay(ctx context.Context, tx pg.Tx, req *request) (*response, error) {
 	var res response
 	var fingerprint, header []byte
-	b := c.schema.Begin()
-	b.Queue(`SELECT request, status, headers, body FROM {schema}.http_keys WHERE caller = $1 AND key = $2`,
-		req.caller[:], req.key).Scan(&fingerprint, &res.status, &header, &res.body)
-	switch err := tx.Commit(ctx, b.Statements()...); {
+	read := &pg.Statement{SQL: c.sql.read, Args: []any{req.caller[:], req.key}}
+	switch err := tx.Commit(ctx, useIndex, read.Scan(&fingerprint, &res.status, &header, &res.body)); {
 	case err != nil:
 		return nil, fmt.Errorf("httpkey: read the stored response: %w", err)
 	case fingerprint == nil:
