@@ -87,7 +87,7 @@ func (l backlog) fill(b *testing.B) (brokers, topics []string) {
 	return cluster.ListenAddrs(), topics
 }
 
-// drain times a new group from its start to its last message.
+// drain times a new group from its first message to its last, which leaves out joining.
 func (l backlog) drain(b *testing.B, topics []string, subscriber func(group string) (message.Subscriber, error)) {
 	b.ReportAllocs()
 	for range b.N {
@@ -95,20 +95,24 @@ func (l backlog) drain(b *testing.B, topics []string, subscriber func(group stri
 		router, err := message.NewRouter(message.RouterConfig{}, nil)
 		require.NoError(b, err)
 		var handled atomic.Int64
-		done := make(chan struct{})
+		started, done := make(chan struct{}), make(chan struct{})
 		for _, topic := range topics {
 			sub, err := subscriber(testenv.Name(b))
 			require.NoError(b, err)
 			router.AddConsumerHandler(topic, topic, sub, func(*message.Message) error {
-				if handled.Add(1) == int64(l.messages) {
+				switch handled.Add(1) {
+				case 1:
+					close(started)
+				case int64(l.messages):
 					close(done)
 				}
 				return nil
 			})
 		}
 		runtime.GC()
-		b.StartTimer()
 		stopped := inBackground(func() error { return router.Run(b.Context()) })
+		<-started
+		b.StartTimer()
 		<-done
 		b.StopTimer()
 		require.NoError(b, router.Close())
