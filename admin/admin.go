@@ -1,10 +1,8 @@
 package admin
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -59,14 +57,3 @@ func New(pool *pgxpool.Pool, cfg Config) (*Admin, error) {
 
 // Schema returns the name of the schema.
 func (a *Admin) Schema() string { return string(a.schema) }
-
-// Now returns the time by the database's clock. As the Before of a filter, it keeps
-// a repair to what a person was shown, whatever fails while they make up their mind.
-func (a *Admin) Now(ctx context.Context) (now time.Time, err error) {
-	b := a.schema.Snapshot()
-	b.Queue(`SELECT now()`).Scan(&now)
-	if err := b.Commit(ctx, a.db); err != nil {
-		return now, fmt.Errorf("admin: read the database's clock: %w", err)
-	}
-	return now, nil
-}

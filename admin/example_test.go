@@ -5,17 +5,14 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/admin"
-	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/testenv"
 )
 
 func Example() {
 	ctx := context.Background()
-	pool, stop := databaseWithOneEvent(ctx)
-	defer stop()
+	pool, drop := testenv.ExampleDB(oneEvent)
+	defer drop()
 
 	a, err := admin.New(pool, admin.Config{})
 	if err != nil {
@@ -41,21 +38,26 @@ func Example() {
 	// order-1 is pending
 }
 
-func databaseWithOneEvent(ctx context.Context) (_ *pgxpool.Pool, stop func()) {
-	check := func(err error) {
-		if err != nil {
-			log.Fatal(err)
+func ExampleAdmin_Doctor() {
+	pool, drop := testenv.ExampleDB(oneEvent)
+	defer drop()
+
+	a, err := admin.New(pool, admin.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	findings := a.Doctor(context.Background(), admin.DoctorConfig{})
+	for _, finding := range findings {
+		if finding.Level != admin.OK {
+			fmt.Println(finding.Check, finding.Level)
 		}
 	}
-	server, err := devstack.StartPostgres(ctx, devstack.PostgresConfig{})
-	check(err)
-	pool, err := pgxpool.New(ctx, server.URL)
-	check(err)
-	check(millrace.Migrate(ctx, pool, millrace.MigrateConfig{}))
-	_, err = pool.Exec(ctx, `SELECT millrace.enqueue(topic => 'orders', key => 'order-1', payload => 'placed')`)
-	check(err)
-	return pool, func() {
-		pool.Close()
-		server.Close()
-	}
+	fmt.Println("healthy:", admin.Healthy(findings))
+	// Output:
+	// relay problem
+	// wal skipped
+	// topics skipped
+	// healthy: false
 }
+
+const oneEvent = `SELECT millrace.enqueue(topic => 'orders', key => 'order-1', payload => 'placed')`

@@ -12,7 +12,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace-go/millrace/internal/claims"
-	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/internal/queue"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
@@ -85,18 +84,6 @@ type Handled struct {
 
 // Empty reports that nothing was found.
 func (t Trail) Empty() bool { return len(t.Events)+len(t.Stored)+len(t.Handled)+len(t.Sagas) == 0 }
-
-// Extent says in words how far the search looked.
-func (t Trail) Extent() string {
-	text := fmt.Sprintf("Read %s, to the start of the retained log.", display.Count(t.Reach.Events, "event"))
-	if t.Reach.Next != 0 {
-		text = fmt.Sprintf("Read %s of the log, back to %s. There may be older matches.", display.Count(t.Reach.Events, "event"), display.Time(t.Reach.BackTo))
-	}
-	if t.Reach.Partial {
-		text += " There are more parked events, delayed events or stored messages than were read or shown."
-	}
-	return text
-}
 
 const enoughEvents = 50
 

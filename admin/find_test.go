@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/internal/scene"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -45,7 +46,7 @@ func TestFindFollowsAKeyThroughEveryPart(t *testing.T) {
 	s.Deliver("k", "bad", "e1", "foreign")
 	trail, standing := find(t, s, admin.Query{Text: " k\r\n"})
 	require.Equal(t, []string{"soon delayed", "e2 parked", "e1 sent", "e1 dead letter", "foreign waiting"}, standing)
-	require.Contains(t, trail.Extent(), "to the start")
+	require.Contains(t, display.Reach(trail.Reach), "to the start")
 
 	s.Stick("order-1")
 	_, standing = find(t, s, admin.Query{Text: "order-1"})
@@ -69,7 +70,7 @@ func TestFindIsBoundedAndSaysHowFarItLooked(t *testing.T) {
 
 	trail, standing := find(t, s, admin.Query{Text: "k7"})
 	require.Empty(t, standing)
-	require.Contains(t, trail.Extent(), "Read 100,000 events of the log, back to")
+	require.Contains(t, display.Reach(trail.Reach), "Read 100,000 events of the log, back to")
 	for _, further := range []admin.Query{{Text: "k7", Before: trail.Reach.Next}, {Text: "k7", Depth: math.MaxInt64}} {
 		trail, standing = find(t, s, further)
 		require.Equal(t, []string{"e7 sent"}, standing)
@@ -91,7 +92,7 @@ func TestFindIsBoundedAndSaysHowFarItLooked(t *testing.T) {
 	s.Exec(t, `UPDATE {schema}.outbox SET key = 'busy' WHERE seq > 129940`)
 	trail, standing = find(t, s, admin.Query{Text: "busy"})
 	require.Len(t, standing, 50)
-	require.Contains(t, trail.Extent(), "There may be older matches")
+	require.Contains(t, display.Reach(trail.Reach), "There may be older matches")
 	_, standing = find(t, s, admin.Query{Text: "busy", Before: trail.Reach.Next})
 	require.Len(t, standing, 10)
 }

@@ -41,7 +41,7 @@ func Healthy(findings []Finding) bool {
 	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Level == Problem })
 }
 
-// Pending events are late after lateAfter, and a key has been held long after heldAfter.
+// Events and sagas are late after lateAfter, and a key has been held long after heldAfter.
 const (
 	lateAfter = 5 * time.Minute
 	heldAfter = 15 * time.Minute
@@ -147,6 +147,13 @@ func (s Status) consumers() (found []Finding) {
 }
 
 func (s Status) sagas() (found []Finding) {
+	if late := s.Age(s.OldestUnwatched); late >= lateAfter {
+		found = append(found, Finding{
+			Check: "orchestrator", Level: Problem, Summary: "A saga has been due for " + display.Age(late) + ", and no orchestrator has looked at it",
+			Cause:  "None is running with the ReplyTopic that the saga started with, so it cannot time out or be undone.",
+			Remedy: "Run the orchestrator, with Register called on a running router. If its ReplyTopic has changed, run one with the old one too.",
+		})
+	}
 	for _, c := range s.Sagas {
 		count := display.Noun(display.Capped(c.Count, c.Capped), "saga")
 		switch {

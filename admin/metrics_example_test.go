@@ -1,25 +1,25 @@
 package admin_test
 
 import (
-	"context"
+	"fmt"
 	"log"
 	"net/http"
-	"os"
+	"net/http/httptest"
+	"strings"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/internal/testenv"
 )
 
 func ExampleAdmin_RegisterMetrics() {
-	pool, err := pgxpool.New(context.Background(), os.Getenv("DATABASE_URL"))
-	if err != nil {
-		log.Fatal(err)
-	}
+	pool, drop := testenv.ExampleDB(oneEvent)
+	defer drop()
+
 	reader, err := prometheus.New()
 	if err != nil {
 		log.Fatal(err)
@@ -36,4 +36,13 @@ func ExampleAdmin_RegisterMetrics() {
 		log.Fatal(err)
 	}
 	defer gauges.Unregister() //nolint:errcheck // the program is ending
+
+	scrape := httptest.NewRecorder()
+	http.DefaultServeMux.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	for line := range strings.Lines(scrape.Body.String()) {
+		if strings.HasPrefix(line, "millrace_outbox_pending{") {
+			fmt.Println("pending:", strings.Fields(line)[1])
+		}
+	}
+	// Output: pending: 1
 }

@@ -17,14 +17,17 @@ import (
 // Status is where a schema stands. A count that is capped is at least that many.
 type Status struct {
 	Schema string `json:"schema"`
-	// At is when it was read, by the database's clock, as are all its times.
+	// At is when it was read, by the database's clock, as are all its times. As the
+	// Before of a filter, it keeps a repair to what a person was shown.
 	At     time.Time     `json:"at"`
 	Outbox outbox.Status `json:"outbox"`
 	// Consumers are the first 200, by name, of those with claims or stored messages.
 	Consumers []Consumer `json:"consumers"`
 	// Sagas has every status, in the order of [saga.Statuses].
-	Sagas  []SagaCount `json:"sagas"`
-	Tables []Table     `json:"tables"`
+	Sagas []SagaCount `json:"sagas"`
+	// OldestUnwatched is [saga.Store.Unwatched].
+	OldestUnwatched time.Time `json:"oldest_unwatched_saga_at,omitzero"`
+	Tables          []Table   `json:"tables"`
 }
 
 // Age returns how old a time of the status was when it was read, or 0 for the zero time.
@@ -110,6 +113,9 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	}
 	for _, status := range saga.Statuses() {
 		s.Sagas = append(s.Sagas, SagaCount{status, min(counts[status], sagasUpTo), counts[status] > sagasUpTo})
+	}
+	if s.OldestUnwatched, err = a.Sagas.Unwatched(ctx); err != nil {
+		return Status{}, err
 	}
 	return s, nil
 }

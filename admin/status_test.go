@@ -125,3 +125,21 @@ func TestStatusLabelsWhatItDidNotCountInFull(t *testing.T) {
 		Name: "c100", Stored: 1000, StoredCapped: true, DeadLetters: 1000, DeadLettersCapped: true, OldestHeld: large.OldestHeld,
 	}, large)
 }
+
+func TestStatusNamesASagaThatNoOrchestratorLooksAt(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	add := func(id, status, watcher, due string) {
+		s.Exec(t, `INSERT INTO {schema}.sagas SELECT now(), now(), at, at, 1, $1, 'checkout', $2, $3, '{}', '{}'
+			FROM (SELECT now() + $4::text::interval) due(at)`, id, status, watcher, due)
+	}
+	add("to be pruned", "completed", "", "-1 day")
+	add("needs a deploy", "waiting", "#0a", "-1 day")
+	add("in time", "running", "a.replies", "1 hour")
+	require.Equal(t, []string{"relay warning", "waiting-sagas warning"}, checks(readStatus(t, s).Trouble()))
+
+	add("forgotten", "running", "b.replies", "-1 hour")
+	status := readStatus(t, s)
+	require.InDelta(t, time.Hour, status.Age(status.OldestUnwatched), float64(time.Minute))
+	require.Equal(t, "orchestrator problem", checks(status.Trouble())[0])
+}

@@ -38,11 +38,11 @@ type frame struct {
 var templates = func() map[string]*template.Template {
 	layout := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"line": display.Line, "lines": display.Lines, "brief": func(s string) string { return display.Brief(s, 160) },
-		"age": display.Age, "time": display.Time, "bytes": display.Bytes,
+		"age": display.Age, "time": display.Time, "bytes": display.Bytes, "reach": display.Reach,
 		"number": display.Number[int64], "capped": display.Capped, "estimated": display.Estimated,
 		"when":    func(t time.Time) string { return display.When(t, time.Now()) },
 		"waiting": func(n int) string { return display.Capped(int64(n), n >= 1000) },
-		"link":    link, "content": newContent, "spans": codeSpans, "tone": tone,
+		"heading": newHeading, "link": link, "content": newContent, "spans": codeSpans, "tone": tone,
 	}).ParseFS(files, "templates/layout.html"))
 	pages := map[string]*template.Template{}
 	for _, name := range []string{"overview", "search", "parked", "parked-event", "dead-letters", "dead-letter", "sagas", "saga", "confirm", "error"} {
@@ -93,6 +93,14 @@ func link(view string, rest ...any) string {
 	query.Set("view", view)
 	return "?" + query.Encode()
 }
+
+// heading is the top of a list whose rows can be retried and discarded.
+type heading struct {
+	frame
+	About string
+}
+
+func newHeading(f frame, about string) heading { return heading{f, about} }
 
 // content is what parked events and dead letters both have.
 type content struct {

@@ -86,11 +86,11 @@ func (r repair) confirm(ctx context.Context, d *Dashboard, query url.Values) (pa
 	if err != nil {
 		return page{}, err
 	}
-	now, err := d.admin.Now(ctx)
+	status, err := d.admin.Status(ctx)
 	if err != nil {
 		return page{}, err
 	}
-	m := r.match(d.admin, query, id, now)
+	m := r.match(d.admin, query, id, status.At)
 	n, err := m.count(ctx)
 	verb, _, view := r.words()
 	c := confirmation{Filter: m.filter, Back: link(r.list, m.filter)}
@@ -101,7 +101,7 @@ func (r repair) confirm(ctx context.Context, d *Dashboard, query url.Values) (pa
 		return page{"confirm", "No " + r.noun + " matches any more", false, c}, err
 	}
 	// The time keeps the repair to what was counted.
-	c.Consequence, c.Button, c.Destroys, c.Action = r.consequence, verb, r.discard, link(view, c.Filter, "before", now.UnixMicro())
+	c.Consequence, c.Button, c.Destroys, c.Action = r.consequence, verb, r.discard, link(view, c.Filter, "before", status.At.UnixMicro())
 	return page{"confirm", fmt.Sprintf("%s %s?", verb, display.Count(n, r.noun)), false, c}, nil
 }
 

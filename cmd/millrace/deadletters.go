@@ -160,7 +160,7 @@ func deadLettersRepair(short string, apply func(*inbox.Store, context.Context, i
 				return err
 			}
 		}
-		if filter.Before, err = op.Now(ctx); err != nil {
+		if filter.Before, err = op.now(ctx); err != nil {
 			return err
 		}
 		return r.runCounted(ctx, op,

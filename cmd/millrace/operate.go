@@ -57,6 +57,13 @@ type operation struct {
 	args []string
 }
 
+// now is by the database's clock. It keeps a repair to what a person was shown,
+// whatever fails while they make up their mind.
+func (op operation) now(ctx context.Context) (time.Time, error) {
+	status, err := op.Status(ctx)
+	return status.At, err
+}
+
 // operator is such a command, with the flags that they all have.
 type operator struct {
 	*cobra.Command

@@ -121,7 +121,7 @@ func parkedRepair(short string, apply func(*outbox.Store, context.Context, outbo
 				return err
 			}
 		}
-		if filter.Before, err = op.Now(ctx); err != nil {
+		if filter.Before, err = op.now(ctx); err != nil {
 			return err
 		}
 		return r.runCounted(ctx, op,

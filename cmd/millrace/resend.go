@@ -34,7 +34,7 @@ func resendCommand() *cobra.Command {
 			return usagef("--since must be before --until")
 		}
 		// Events that are sent while a person decides are not among those that were counted.
-		now, err := op.Now(ctx)
+		now, err := op.now(ctx)
 		if err != nil {
 			return err
 		}
