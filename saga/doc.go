@@ -16,6 +16,7 @@
 // commands runs a [Participant]. Both are handlers on your Watermill router, write
 // to the outbox of their schema, and so need its relay to be running.
 //
+// A participant's handlers are made by [Handle], [HandleCall] and [HandleUndo].
 // A handler that returns an error is tried again. One that returns [Reject] has its
 // writes rolled back, and the earlier steps are undone, last first. A step that times
 // out may or may not have happened, so it is undone too. Every saga ends [Completed]

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
 )
@@ -151,13 +151,7 @@ func exampleService(ctx context.Context) (_ *pgxpool.Pool, _ *message.Router, _ 
 			log.Fatal(err)
 		}
 	}
-	server, err := devstack.StartPostgres(ctx, devstack.PostgresConfig{})
-	check(err)
-	pool, err := pgxpool.New(ctx, server.URL)
-	check(err)
-	check(millrace.Migrate(ctx, pool, millrace.MigrateConfig{}))
-	_, err = pool.Exec(ctx, `CREATE TABLE confirmed (id text, payment text); CREATE TABLE stock AS SELECT 'book' AS item, 5 AS free`)
-	check(err)
+	pool, drop := testenv.ExampleDB(`CREATE TABLE confirmed (id text, payment text)`, `CREATE TABLE stock AS SELECT 'book' AS item, 5 AS free`)
 
 	broker := gochannel.NewGoChannel(gochannel.Config{}, nil)
 	router, err := message.NewRouter(message.RouterConfig{}, nil)
@@ -175,7 +169,6 @@ func exampleService(ctx context.Context) (_ *pgxpool.Pool, _ *message.Router, _ 
 	return pool, router, broker, run, func() {
 		cancel()
 		running.Wait()
-		pool.Close()
-		server.Close()
+		drop()
 	}
 }

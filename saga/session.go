@@ -2,10 +2,8 @@ package saga
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/cause"
@@ -51,19 +49,13 @@ func (s *session) emit(ctx context.Context, e outbox.Event) {
 
 // finish sends what is left along with COMMIT.
 func (s *session) finish(ctx context.Context) error {
-	if err := (outbox.Writer{Schema: string(s.schema)}).Add(ctx, queued{s}, s.events...); err != nil {
+	var adds pg.Deferred
+	if err := (outbox.Writer{Schema: string(s.schema)}).Add(ctx, &adds, s.events...); err != nil {
 		return err
+	}
+	s.release()
+	for _, add := range adds {
+		s.batch.Queue(add.SQL, add.Args...)
 	}
 	return pg.Explain(pg.SendLast(ctx, s.tx, &s.batch))
 }
-
-// queued is an outbox.Tx whose statements wait for the session's next round trip.
-type queued struct{ *session }
-
-func (q queued) Exec(_ context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	q.release()
-	q.batch.Queue(sql, args...)
-	return pgconn.CommandTag{}, nil
-}
-
-func (queued) Commit(context.Context) error { return errors.ErrUnsupported }

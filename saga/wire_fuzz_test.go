@@ -71,7 +71,7 @@ func FuzzCommandIsRefusedOrCanBeAnswered(f *testing.F) {
 			return
 		}
 		answered := c.replyEvent(answer{Verdict: accepted})
-		require.NoError(t, outbox.Writer{}.Add(t.Context(), queued{&session{}}, answered))
+		require.NoError(t, outbox.Writer{}.Add(t.Context(), &pg.Deferred{}, answered))
 		require.Equal(t, []string{name, id, text}, []string{answered.Headers[headerName], answered.Headers[headerID], answered.Headers[headerToken]})
 
 		if year := c.expires.UTC().Year(); year < 0 || year > 9999 {

@@ -1,7 +1,6 @@
 package httpkey_test
 
 import (
-	"context"
 	"fmt"
 	"log"
 	"net/http"
@@ -9,11 +8,9 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup/httpkey"
-	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -33,8 +30,8 @@ func placeOrder(w http.ResponseWriter, r *http.Request, tx pgx.Tx) error {
 }
 
 func Example() {
-	pool, stop := database()
-	defer stop()
+	pool, drop := testenv.ExampleDB(`CREATE TABLE orders (id serial PRIMARY KEY, product text)`)
+	defer drop()
 
 	keys, err := httpkey.New(pool, httpkey.Config{Caller: accountID})
 	if err != nil {
@@ -65,22 +62,3 @@ func ExampleRefuse() {
 
 // accountID stands in for what your authentication middleware has found.
 func accountID(*http.Request) string { return "account-1" }
-
-// database stands in for your own.
-func database() (pool *pgxpool.Pool, stop func()) {
-	ctx := context.Background()
-	server, err := devstack.StartPostgres(ctx, devstack.PostgresConfig{})
-	if err == nil {
-		pool, err = pgxpool.New(ctx, server.URL)
-	}
-	if err == nil {
-		err = millrace.Migrate(ctx, pool, millrace.MigrateConfig{})
-	}
-	if err == nil {
-		_, err = pool.Exec(ctx, `CREATE TABLE orders (id serial PRIMARY KEY, product text)`)
-	}
-	if err != nil {
-		log.Fatal(err)
-	}
-	return pool, func() { pool.Close(); server.Close() }
-}

@@ -6,12 +6,13 @@ import (
 	"log"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/middleware/typed"
-	"github.com/millrace-go/millrace/outbox"
 )
 
 type PlacedV1 struct {
@@ -38,28 +39,14 @@ func charge(ctx context.Context, tx pgx.Tx, event Placed) error {
 }
 
 func Example() {
-	handle, err := typed.Handler(typed.Config{}, typed.On(placed, charge))
+	pool, drop := testenv.ExampleDB()
+	defer drop()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "billing"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	msg := message.NewMessage("event-1", []byte(`{"order": "o-1", "euros": 12}`))
-	for _, version := range []string{"1", "3"} {
-		msg.Metadata = message.Metadata{millrace.MetaType: "order.placed", millrace.MetaVersion: version}
-		if err := handle(context.Background(), nil, msg); err != nil {
-			fmt.Println(err)
-		}
-	}
-	// Output:
-	// charging 1200 EUR for event-1
-	// typed: unknown event version: this "order.placed" has version 3, and the handler reads [1 2]; deploy one that reads it, then retry
-}
+	router, sub := message.NewDefaultRouter(nil), gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
 
-func ExampleHandler() {
-	var (
-		router *message.Router
-		once   *middleware.Once
-		sub    message.Subscriber
-	)
 	handle, err := typed.Handler(typed.Config{Ignore: []string{"order.viewed"}},
 		typed.On(placed, charge),
 	)
@@ -67,15 +54,42 @@ func ExampleHandler() {
 		log.Fatal(err)
 	}
 	router.AddConsumerHandler("billing", "orders", once.Subscriber(sub), once.Handle(handle))
+
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		defer stop()
+		<-router.Running()
+		if err := sub.Publish("orders", placedAs("1")); err != nil {
+			log.Print(err)
+		}
+	}()
+	if err := router.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+	// Output: charging 1200 EUR for event-1
+}
+
+func placedAs(version string) *message.Message {
+	msg := message.NewMessage("event-1", []byte(`{"order": "o-1", "euros": 12}`))
+	msg.Metadata = message.Metadata{millrace.MetaType: "order.placed", millrace.MetaVersion: version}
+	return msg
+}
+
+func ExampleHandler_unknownVersion() {
+	handle, err := typed.Handler(typed.Config{}, typed.On(placed, charge))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(handle(context.Background(), nil, placedAs("3")))
+	// Output:
+	// typed: unknown event version: this "order.placed" has version 3, and the handler reads [1 2]; deploy one that reads it, then retry
 }
 
 func ExampleType_Event() {
-	place := func(ctx context.Context, tx pgx.Tx, events outbox.Writer) error {
-		event, err := placed.Event("orders", "o-1", Placed{Order: "o-1", Cents: 1250, Currency: "EUR"})
-		if err != nil {
-			return err
-		}
-		return events.Add(ctx, tx, event)
+	event, err := placed.Event("orders", "o-1", Placed{Order: "o-1", Cents: 1250, Currency: "EUR"})
+	if err != nil {
+		log.Fatal(err)
 	}
-	_ = place
+	fmt.Println(event.Type, event.Version, string(event.Payload))
+	// Output: order.placed 2 {"order":"o-1","cents":1250,"currency":"EUR"}
 }
