@@ -53,7 +53,8 @@ type Drain struct {
 	once *middleware.Once
 }
 
-// New returns a drain. The pool reaches both the old table and the outbox.
+// New returns a drain. The pool reaches both the old table and the outbox. It needs
+// a connection for each drain that runs on it, and one more.
 func New(pool *pgxpool.Pool, cfg Config) (*Drain, error) {
 	switch {
 	case pool == nil:
@@ -75,6 +76,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Drain, error) {
 	if cfg.Subscriber.OffsetsAdapter == nil {
 		cfg.Subscriber.OffsetsAdapter = wmsql.DefaultPostgreSQLOffsetsAdapter{}
 	}
+	cfg.Subscriber.OffsetsAdapter = ackOnlyMoved{cfg.Subscriber.OffsetsAdapter}
 	once, err := middleware.New(pool, middleware.Config{Consumer: Consumer, Schema: cfg.Schema, Logger: cfg.Logger})
 	if err != nil {
 		return nil, fmt.Errorf("drain: %w", err)
@@ -92,7 +94,7 @@ func (d *Drain) Run(ctx context.Context) error {
 }
 
 func (d *Drain) run(ctx context.Context) error {
-	if err := d.findOffset(ctx); err != nil {
+	if err := d.checkOldTables(ctx); err != nil {
 		return err
 	}
 	log := watermill.NewSlogLogger(d.cfg.Logger)
@@ -133,27 +135,6 @@ type subscribed struct {
 
 func (s subscribed) Subscribe(context.Context, string) (<-chan *message.Message, error) {
 	return s.rows, nil
-}
-
-// findOffset refuses a consumer group that the forwarder never had, for which
-// watermill-sql would start at the first row and send the whole history again.
-func (d *Drain) findOffset(ctx context.Context) error {
-	group := d.cfg.Subscriber.ConsumerGroup
-	query, err := d.cfg.Subscriber.OffsetsAdapter.NextOffsetQuery(wmsql.NextOffsetQueryParams{Topic: d.cfg.ForwarderTopic, ConsumerGroup: group})
-	if err != nil || query.IsZero() { // the queue schema marks rows, and keeps no offset
-		return err
-	}
-	// The query locks the row, which a stricter level would fail if a forwarder had it.
-	return pgx.BeginTxFunc(ctx, d.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		found, err := tx.Exec(ctx, query.Query, query.Args...)
-		if err != nil {
-			return fmt.Errorf("read the stored offset (ForwarderTopic and Subscriber must be the forwarder's): %w", err)
-		}
-		if found.RowsAffected() == 0 {
-			return fmt.Errorf("the consumer group %q has no stored offset; set Subscriber.ConsumerGroup to the forwarder's", group)
-		}
-		return nil
-	})
 }
 
 func (d *Drain) move(ctx context.Context, tx pgx.Tx, row *message.Message) error {

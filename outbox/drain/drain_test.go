@@ -31,7 +31,8 @@ const (
 	forwarderTopic = "forwarder_topic"
 	// left is the query that the manual gives.
 	left = `SELECT count(*) FROM {schema}.old m, {schema}.offsets o
-		WHERE (m.transaction_id, m."offset") > (o.last_processed_transaction_id, o.offset_acked)`
+		WHERE o.consumer_group = 'forwarder' AND (m.transaction_id, m."offset") > (o.last_processed_transaction_id, o.offset_acked)`
+	leftInQueue = `SELECT count(*) FROM {schema}.old WHERE NOT acked`
 )
 
 // service is one that has run Watermill's forwarder.
@@ -60,6 +61,12 @@ func newService(t *testing.T, adjust ...func(*service)) *service {
 	}
 	s.forward()()
 	return s
+}
+
+func onQueueSchema(s *service) {
+	s.cfg.Subscriber.ConsumerGroup = ""
+	s.cfg.Subscriber.SchemaAdapter = wmsql.PostgreSQLQueueSchema{GenerateMessagesTableName: s.table("old")}
+	s.cfg.Subscriber.OffsetsAdapter = wmsql.PostgreSQLQueueOffsetsAdapter{GenerateMessagesTableName: s.table("old")}
 }
 
 func (s *service) table(name string) func(string) string {
@@ -144,11 +151,7 @@ func TestGoesOnWhereTheForwarderStopped(t *testing.T) {
 		left   string
 	}{
 		"offsets": {func(*service) {}, left},
-		"queue": {func(s *service) {
-			s.cfg.Subscriber.ConsumerGroup = ""
-			s.cfg.Subscriber.SchemaAdapter = wmsql.PostgreSQLQueueSchema{GenerateMessagesTableName: s.table("old")}
-			s.cfg.Subscriber.OffsetsAdapter = wmsql.PostgreSQLQueueOffsetsAdapter{GenerateMessagesTableName: s.table("old")}
-		}, `SELECT count(*) FROM {schema}.old WHERE NOT acked`},
+		"queue":   {onQueueSchema, leftInQueue},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -222,6 +225,25 @@ func TestAnOffsetThatWasNotSavedMovesNothingTwice(t *testing.T) {
 	require.Equal(t, []string{"1", "2"}, s.ids())
 }
 
+func TestARowThatMissesItsAckDeadlineIsMovedAndSoAreThoseBehindIt(t *testing.T) {
+	t.Parallel()
+	s := newService(t, onQueueSchema)
+	s.write(order("a", "1"), order("a", "slow"), order("a", "3"))
+	stalled, resume := context.WithCancel(t.Context())
+	s.cfg.Subscriber.AckDeadline = new(500 * time.Millisecond)
+	s.cfg.Key = func(_ string, msg *message.Message) (string, error) {
+		if msg.UUID == "slow" {
+			<-stalled.Done()
+		}
+		return "a", nil
+	}
+	s.drain()
+	s.await(`SELECT count(*) FROM {schema}.old WHERE acked AND "offset" = 1`, 1)
+	require.EqualValues(t, 2, s.Int(t, leftInQueue))
+	resume()
+	require.Equal(t, []string{"1", "slow", "3"}, s.moved(3))
+}
+
 func TestBadRowsAreDeadLettersAndHoldOnlyTheirKey(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
@@ -286,6 +308,7 @@ func TestRefusesToStartFromAnywhereButTheStoredOffset(t *testing.T) {
 	for want, spoil := range map[string]func(*drain.Config){
 		`group "other" has no stored offset`:  func(c *drain.Config) { c.Subscriber.ConsumerGroup = "other" },
 		"watermill_offsets_" + forwarderTopic: func(c *drain.Config) { c.Subscriber.OffsetsAdapter = nil },
+		"watermill_" + forwarderTopic:         func(c *drain.Config) { c.Subscriber.SchemaAdapter = nil },
 		"Key is required":                     func(c *drain.Config) { c.Key = nil },
 		"millrace migrate":                    func(c *drain.Config) { c.Schema = "absent" },
 	} {
@@ -293,7 +316,9 @@ func TestRefusesToStartFromAnywhereButTheStoredOffset(t *testing.T) {
 		spoil(&cfg)
 		d, err := drain.New(s.Pool, cfg)
 		if err == nil {
-			err = d.Run(t.Context())
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			err = d.Run(ctx)
+			cancel()
 		}
 		require.ErrorContains(t, err, want)
 	}
