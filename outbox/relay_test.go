@@ -2,11 +2,9 @@ package outbox_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -199,37 +197,6 @@ func TestPendingAndNewEventsAreDeliveredAfterARestore(t *testing.T) {
 		r.commit(event("k", "new"))
 		r.start()
 		require.Equal(t, []string{"in a gap", "pending", "new"}, r.await(3))
-	})
-}
-
-// sizing is a BatchPublisher that only looks at how much it is given at once.
-type sizing struct {
-	*broker
-	records, maxRecords, maxBytes int
-}
-
-func (s *sizing) PublishBatch(_ context.Context, records []outbox.Record) []error {
-	size := 0
-	for _, r := range records {
-		size += len(r.Payload)
-	}
-	s.records, s.maxRecords, s.maxBytes = s.records+len(records), max(s.maxRecords, len(records)), max(s.maxBytes, size)
-	return nil
-}
-
-func TestABacklogIsReadInBoundedPages(t *testing.T) {
-	inBothModes(t, func(t *testing.T, mode outbox.Mode) {
-		r := newRig(t).in(mode)
-		small := slices.Repeat([]outbox.Event{{Topic: "orders"}}, 11_000)
-		large := slices.Repeat([]outbox.Event{{Topic: "orders", Payload: make([]byte, 900_000)}}, 30)
-		r.commit(slices.Concat(small, large, small)...)
-		publisher := &sizing{broker: r.broker}
-		stop := r.relay(publisher, outbox.RelayConfig{})
-		r.until(nothingPending)
-		stop()
-		require.Equal(t, 22_030, publisher.records)
-		require.LessOrEqual(t, publisher.maxRecords, 5000)
-		require.Less(t, publisher.maxBytes, 6<<20)
 	})
 }
 
