@@ -14,6 +14,10 @@ import (
 
 var errDeposed = errors.New("the lease has lapsed or passed to another relay")
 
+// errNoCursor follows a TRUNCATE or a copy of the schema without its rows. Carrying on
+// would save no progress, and show no event as pending.
+var errNoCursor = errors.New("the table outbox_cursor is empty")
+
 // lease is the right to relay. It is a row and not a session's lock, so it works
 // through PgBouncer, and each statement of the leader proves that it has it.
 type lease struct {
@@ -34,6 +38,7 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 	host, _ := os.Hostname()
 	token := rand.Text()
 	var taken int64
+	var found bool
 	b := l.schema.Begin()
 	b.Queue(`INSERT INTO {schema}.outbox_lease AS lease (token, holder, expires_at)
 		SELECT $2, $3, clock_timestamp() + $4::interval
@@ -46,6 +51,7 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 		WHERE EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1) ORDER BY 2`, token,
 	).Each(func(row pg.Row) error {
 		var from, to *int64
+		found = true
 		err := row.Scan(&saved.high, &from, &to)
 		if from != nil && to != nil {
 			saved.gaps = append(saved.gaps, gap{from: *from, to: *to})
@@ -55,8 +61,14 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 	if err := b.Commit(ctx, l.db); err != nil || taken == 0 {
 		return position{}, false, err
 	}
-	l.token = token
+	if l.token = token; !found {
+		return position{}, false, errors.Join(l.release(ctx), l.noCursor())
+	}
 	return saved, true, nil
+}
+
+func (l *lease) noCursor() error {
+	return fmt.Errorf(l.schema.SQL(`%w; to send every retained event again, run: INSERT INTO {schema}.outbox_cursor VALUES (0, '{}')`), errNoCursor)
 }
 
 // keep renews the lease until ctx ends. It calls depose before the lease can
@@ -102,12 +114,16 @@ func (l *lease) begin() *pg.Batch {
 // versions that someone's long snapshot keeps alive.
 func (l *lease) save(ctx context.Context, p position) error {
 	from, to := bounds(p.gaps)
+	var saved int64
 	b := l.begin()
 	b.Queue(`UPDATE {schema}.outbox_cursor
 		SET high = $1, gaps = (SELECT coalesce(range_agg(int8range(lo, hi)), '{}') FROM unnest($2::bigint[], $3::bigint[]) gap(lo, hi))
-		WHERE high = (SELECT max(high) FROM {schema}.outbox_cursor)`, p.high, from, to)
+		WHERE high = (SELECT max(high) FROM {schema}.outbox_cursor)`, p.high, from, to).Count(&saved)
 	if err := b.Commit(ctx, l.db); err != nil {
 		return fmt.Errorf("save the cursor: %w", err)
+	}
+	if saved == 0 {
+		return l.noCursor()
 	}
 	return nil
 }

@@ -1,6 +1,10 @@
 package outbox_test
 
 import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -118,4 +122,26 @@ func TestNewRelayNamesWhatIsWrong(t *testing.T) {
 	}
 	_, err := outbox.NewRelay(r.Pool, nil, outbox.RelayConfig{})
 	require.ErrorContains(t, err, "needs a pool and a publisher")
+}
+
+func TestACursorThatWasDeletedIsNamedWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	relay, err := outbox.NewRelay(r.Pool, r.broker, outbox.RelayConfig{Schema: r.Schema, Lease: time.Hour, Logger: slog.New(r.log)})
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	whileLeading := make(chan error, 1)
+	go func() { whileLeading <- relay.Run(ctx) }()
+	r.until(someoneLeads)
+	r.Exec(t, `DELETE FROM {schema}.outbox_cursor`)
+	r.commit(event("k", "a"))
+	require.ErrorContains(t, <-whileLeading, "outbox_cursor is empty")
+
+	r.Exec(t, `DELETE FROM {schema}.outbox_lease`)
+	_, remedy, found := strings.Cut(fmt.Sprint(relay.Run(ctx)), "run: ")
+	require.True(t, found)
+	r.Exec(t, remedy)
+	r.start()
+	r.until(nothingPending)
 }

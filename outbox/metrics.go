@@ -3,6 +3,8 @@ package outbox
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -80,6 +82,10 @@ func (r *Relay) publish(ctx context.Context, records []Record) (errs []error) {
 	traced, span := traceSend(ctx, records)
 	started := time.Now()
 	errs = r.publisher.PublishBatch(traced, records)
+	if errs != nil && len(errs) != len(records) {
+		miscount := fmt.Errorf("PublishBatch returned %d errors for %d records, and must return nil or one for each", len(errs), len(records))
+		errs = slices.Repeat([]error{miscount}, len(records))
+	}
 	var first error
 	var failed int64
 	for _, err := range errs {

@@ -115,7 +115,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		} else if err == nil && r.state.Swap(RelayStandingBy) != RelayStandingBy {
 			r.log.Info("relay is standing by")
 		}
-		if !started && time.Since(asked) < r.cfg.Lease && pg.Misconfigured(err) {
+		if !started && time.Since(asked) < r.cfg.Lease && (pg.Misconfigured(err) || errors.Is(err, errNoCursor)) {
 			return fmt.Errorf("outbox: start the relay: %w", err)
 		}
 		if err == nil || time.Since(asked) > r.cfg.Lease {
