@@ -64,33 +64,42 @@ CREATE TABLE {schema}.outbox_delayed (
 );
 CREATE INDEX outbox_delayed_due ON {schema}.outbox_delayed (deliver_at, n);
 
--- Every write to the log draws its seq as outbox_next(outbox_begin()), with
--- outbox_begin() evaluated once for the statement.
-CREATE FUNCTION {schema}.outbox_begin() RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    high bigint;
+-- The cursor's high, for statements that would otherwise plan this query each time.
+-- The index finds it past the old row versions that a long snapshot keeps.
+CREATE FUNCTION {schema}.outbox_high() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    -- An event that a crash could take back would stay on the broker as a phantom.
-    IF current_setting('synchronous_commit') = 'off' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
-    -- max() lets the index skip the old row versions that a long snapshot keeps.
-    SELECT max(c.high) INTO high FROM {schema}.outbox_cursor c;
-    RETURN high;
+    RETURN (SELECT high FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1);
 END $$;
 
-CREATE FUNCTION {schema}.outbox_next(high bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+-- Draws the seq of a write to the log, and guards against two silent losses.
+CREATE FUNCTION {schema}.outbox_next() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    seq bigint := nextval('{schema}.outbox_seq');
+    high bigint;
+    seq  bigint;
 BEGIN
+    -- Before nextval: after it, the relay may have passed a healthy seq as a gap.
+    SELECT c.high INTO high FROM {schema}.outbox_cursor c ORDER BY c.high DESC LIMIT 1;
+    seq := nextval('{schema}.outbox_seq');
     IF seq <= high THEN
         RAISE USING ERRCODE = 'object_not_in_prerequisite_state', MESSAGE = format(
             'the outbox sequence is at %s but the relay has passed %s, so this event would never be sent; '
             'run: SELECT setval(''{schema}.outbox_seq'', greatest(max(seq), %2$s)) FROM {schema}.outbox', seq, high);
     END IF;
+    -- An event that a crash could take back would stay on the broker as a phantom.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
     RETURN seq;
 END $$;
 
+-- The same for a statement that has read the cursor's high in its own snapshot. The
+-- planner inlines it, so no function is called unless a guard has something to do.
+CREATE FUNCTION {schema}.outbox_next(high bigint) RETURNS bigint LANGUAGE sql
+RETURN CASE WHEN current_setting('synchronous_commit') <> 'off' AND nextval('{schema}.outbox_seq') > high
+    THEN currval('{schema}.outbox_seq') ELSE {schema}.outbox_next() END;
+
+-- PL/pgSQL sets up each expression anew in each transaction, so those that every
+-- event meets are kept small, and messages are formatted only for a refusal.
 CREATE FUNCTION {schema}.enqueue(
     topic      text,
     payload    bytea,
@@ -100,51 +109,54 @@ CREATE FUNCTION {schema}.enqueue(
     deliver_at timestamptz DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
+    fields  bytea[];
     packed  bytea := '';
     problem text;
-    high    bigint;
+    micros  bigint;
 BEGIN
-    key := nullif(key, '');
     IF id IS NULL OR id = '' THEN
         -- A UUIDv7: 48 bits of milliseconds, the version, 12 bits of the millisecond's fraction.
-        high := extract(epoch FROM clock_timestamp()) * 1000000;
-        id := encode(int8send(((high / 1000) << 16) | 28672 | (high % 1000 * 4096 / 1000))
+        micros := extract(epoch FROM clock_timestamp()) * 1000000;
+        id := encode(int8send(((micros / 1000) << 16) | 28672 | (micros % 1000 * 4096 / 1000))
                      || substr(uuid_send(gen_random_uuid()), 9), 'hex')::uuid;
     END IF;
 
     IF jsonb_typeof(headers) = 'object' THEN
-        SELECT coalesce(string_agg(int4send(length(n)) || n || int4send(length(v)) || v, ''), ''),
-               CASE WHEN count(*) > 1000 THEN format('it has %s headers, over the limit of 1000', count(*))
-                    WHEN bool_or(h.key = '') THEN 'a header has no name'
-                    ELSE min(format('the header %s is reserved', h.key)) FILTER (WHERE h.key IN
-                        ('_watermill_message_uuid', '_millrace_key', '_millrace_time', '_millrace_position')) END
-          INTO packed, problem
-          FROM jsonb_each_text(headers) h, convert_to(h.key, 'UTF8') n, convert_to(h.value, 'UTF8') v
-         WHERE h.value IS NOT NULL;
+        fields := ARRAY(SELECT ARRAY[convert_to(h.key, 'UTF8'), convert_to(h.value, 'UTF8')]
+                          FROM jsonb_each_text(headers) h WHERE h.value IS NOT NULL);
+        -- In binary, an array of two dimensions is 28 bytes and then each element after its length.
+        packed := substr(array_send(fields), 29);
     ELSIF jsonb_typeof(headers) <> 'null' THEN
-        problem := format('headers must be a JSON object, not a JSON %s', jsonb_typeof(headers));
+        RAISE 'event refused: headers must be a JSON object, not a JSON %', jsonb_typeof(headers) USING ERRCODE = 'invalid_parameter_value';
     END IF;
 
     problem := CASE
         WHEN topic IS NULL OR topic = '' THEN 'it has no topic'
+        WHEN btrim(topic, E' \t\r\n') <> topic THEN 'its topic starts or ends with white space'
         WHEN octet_length(topic) > 249 THEN 'its topic is over the limit of 249 bytes'
         WHEN octet_length(id) > 255 THEN 'its id is over the limit of 255 bytes'
         WHEN octet_length(key) > 1024 THEN 'its key is over the limit of 1024 bytes'
-        WHEN NOT isfinite(deliver_at) THEN 'its deliver_at is infinite'
-        WHEN coalesce(length(payload), 0) + length(packed) > 990000 THEN format(
-            'its payload and headers take %s bytes, over the limit of 990000', coalesce(length(payload), 0) + length(packed))
-        ELSE problem END;
+        WHEN coalesce(length(payload), 0) + length(packed) > 990000 THEN 'its payload and headers take %1$s bytes, over the limit of 990000'
+        WHEN cardinality(fields) > 2000 THEN 'it has %2$s headers, over the limit of 1000'
+        WHEN jsonb_exists_any(headers, '{"", _watermill_message_uuid, _millrace_key, _millrace_time, _millrace_position}') THEN
+            CASE WHEN jsonb_exists(headers, '') THEN 'a header has no name' ELSE 'the header %3$s is reserved' END
+        END;
     IF problem IS NOT NULL THEN
-        RAISE 'event refused: %', problem USING ERRCODE = 'invalid_parameter_value';
+        RAISE 'event refused: %', format(problem, coalesce(length(payload), 0) + length(packed), cardinality(fields) / 2,
+            (SELECT min(n) FROM unnest('{_watermill_message_uuid, _millrace_key, _millrace_time, _millrace_position}'::text[]) n
+              WHERE jsonb_exists(headers, n)))
+            USING ERRCODE = 'invalid_parameter_value';
     END IF;
 
     IF deliver_at IS NULL THEN
-        high := {schema}.outbox_begin();
         INSERT INTO {schema}.outbox (seq, id, topic, key, headers, payload)
-        VALUES ({schema}.outbox_next(high), id, topic, key, packed, payload);
-    ELSE
+        VALUES ({schema}.outbox_next((SELECT high FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)),
+                id, topic, nullif(key, ''), packed, payload);
+    ELSIF deliver_at >= '0001-01-01 00:00Z' AND deliver_at < '10000-01-01 00:00Z' THEN
         INSERT INTO {schema}.outbox_delayed (deliver_at, id, topic, key, headers, payload)
-        VALUES (deliver_at, id, topic, key, packed, payload);
+        VALUES (deliver_at, id, topic, nullif(key, ''), packed, payload);
+    ELSE
+        RAISE 'event refused: its deliver_at is outside the years 1 to 9999' USING ERRCODE = 'invalid_parameter_value';
     END IF;
     RETURN id;
 END $$;

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -27,6 +28,14 @@ const (
 	maxKeyBytes   = 1024
 	maxHeaders    = 1000
 )
+
+// lastDelivery is the last time that RFC 3339 can show. Far enough past it, pgx wraps
+// a time around, perhaps into the past.
+var lastDelivery = time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC)
+
+// No topic starts or ends with space, so filters can trim what they are given
+// and never take one topic for another.
+func trimTopic(topic string) string { return strings.Trim(topic, " \t\r\n") }
 
 // ErrInvalidEvent is wrapped by the error for an event that cannot be stored as
 // it is. Nothing was written, and the transaction is still usable.
@@ -89,10 +98,14 @@ func (e *Event) row(from cause.Cause) (row, error) {
 	switch size := len(r.payload) + len(r.headers); {
 	case r.topic == "":
 		return r, errors.New("it has no topic")
+	case trimTopic(r.topic) != r.topic:
+		return r, errors.New("its topic starts or ends with white space")
 	case size > MaxEventBytes:
 		return r, fmt.Errorf("its payload and headers take %d bytes, over the limit of %d; store the data elsewhere and send a reference", size, MaxEventBytes)
 	case e.Delay != 0 && !e.DeliverAt.IsZero():
 		return r, errors.New("it has both DeliverAt and Delay; set one")
+	case e.DeliverAt.Before(time.Time{}) || e.DeliverAt.After(lastDelivery):
+		return r, errors.New("its DeliverAt is outside the years 1 to 9999")
 	}
 	return r, cmp.Or(checkText("topic", r.topic, maxTopicBytes), checkText("id", r.id, maxIDBytes), checkText("key", r.key, maxKeyBytes))
 }
@@ -119,7 +132,8 @@ func (e *Event) packHeaders(from cause.Cause) ([]byte, error) {
 		{millrace.MetaCorrelationID, cmp.Or(e.CorrelationID, e.Headers[millrace.MetaCorrelationID], from.CorrelationID)},
 		{millrace.MetaCausationID, from.ID},
 	}
-	packed, count := []byte{}, 0
+	// Room for a few short headers, which spares most events all growing.
+	packed, count := make([]byte, 0, 64*min(len(e.Headers), maxHeaders)), 0
 	for _, h := range named {
 		if h.value != "" {
 			packed, count = headers.Append(packed, h.name, h.value), count+1

@@ -78,7 +78,7 @@ func (f Format) apply(records []Record) {
 // debeziumTopic quotes an aggregate type that could be neither a topic nor stored
 // as one. Kafka refuses the quotes, so the event is parked under a name that shows why.
 func debeziumTopic(aggregate string) string {
-	if len(aggregate) > maxTopicBytes || !pg.IsText(aggregate) {
+	if len(aggregate) > maxTopicBytes || !pg.IsText(aggregate) || trimTopic(aggregate) != aggregate {
 		return fmt.Sprintf("%s%.100q", debeziumPrefix, aggregate)
 	}
 	return debeziumPrefix + aggregate

@@ -85,8 +85,9 @@ func TestAnAggregateTypeThatIsNoTopicIsParked(t *testing.T) {
 	r := newRig(t)
 	r.refuseIf(func(topic, _ string) bool { return strings.Contains(topic, `"`) })
 	r.relay(r.broker, debezium)
-	r.commit(aggregate("orders", "\xff\x00", "bytes"), aggregate("orders", strings.Repeat("x", 900_000), "long"), aggregate("orders", "order", "healthy"))
-	r.until(`count(*) = 2 FROM {schema}.outbox_parked`)
+	r.commit(aggregate("orders", "\xff\x00", "bytes"), aggregate("orders", strings.Repeat("x", 900_000), "long"),
+		aggregate("orders", "order ", "padded"), aggregate("orders", "order", "healthy"))
+	r.until(`count(*) = 3 FROM {schema}.outbox_parked`)
 	require.Equal(t, []string{"healthy"}, r.await(1))
 }
 

@@ -129,3 +129,35 @@ func TestATopicThatKafkaRefusesHoldsBackNoOther(t *testing.T) {
 		require.Len(t, msg.Payload, outbox.MaxEventBytes)
 	})
 }
+
+func TestABatchPublisherThatMiscountsItsErrorsLosesNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var mended atomic.Bool
+	r.commit(event("k", "a"), event("k", "b"))
+	r.relay(batches{r.broker, func([]outbox.Record) []error {
+		if mended.Load() {
+			return nil
+		}
+		return []error{nil}
+	}}, outbox.RelayConfig{})
+	require.Contains(t, r.logged("relay could not send and will try again", 1)["error"], "1 errors for 2 records")
+	require.EqualValues(t, 2, r.Int(t, `SELECT count(*) FROM {schema}.outbox_pending WHERE NOT parked`))
+	mended.Store(true)
+	r.until(nothingPending)
+}
+
+func TestResendingABlankTopicPicksNoEvent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.start()
+	r.commit(event("k", "a"))
+	r.until(nothingPending)
+	store, err := outbox.NewStore(r.Pool, r.Schema)
+	require.NoError(t, err)
+	for topic, want := range map[string]int{" ": 0, " orders\r\n": 1} {
+		n, err := store.Resend(t.Context(), outbox.Resend{Topic: topic, DryRun: true})
+		require.NoError(t, err)
+		require.Equal(t, want, n, "%q", topic)
+	}
+}

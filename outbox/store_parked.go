@@ -73,7 +73,7 @@ func (f ParkedFilter) where(after, through int64) (string, []any) {
 		}
 	}
 	// The concatenations hold the planner to the order of seq.
-	and(f.Topic != "", "topic || '' = $%d", strings.TrimSpace(matchable(f.Topic)))
+	and(f.Topic != "", "topic || '' = $%d", matchableTopic(f.Topic))
 	and(f.Key != "", "key || '' = $%d", matchable(f.Key))
 	and(f.EventID != "", "id = $%d", matchable(f.EventID))
 	and(f.Error != "", "strpos(lower(error), lower($%d)) > 0", pg.Text(f.Error))
@@ -88,6 +88,9 @@ func matchable(s string) string {
 	}
 	return pg.Name(s)
 }
+
+// matchableTopic leaves a blank topic as it is, to match nothing: an empty one matches all.
+func matchableTopic(topic string) string { return matchable(cmp.Or(trimTopic(topic), topic)) }
 
 // ListParked returns parked events in the order of the log, without headers and payloads.
 func (s *Store) ListParked(ctx context.Context, filter ParkedFilter, page Page) ([]Parked, error) {

@@ -16,10 +16,14 @@ import (
 // from its first parked event.
 func (s *Store) RetryParked(ctx context.Context, filter ParkedFilter) (int, error) {
 	return s.repair(ctx, "retry", filter, func(seqs []int64) (int, error) {
-		return len(seqs), s.takeTurn(ctx, func(b *pg.Batch) {
+		err := s.takeTurn(ctx, func(b *pg.Batch) {
 			b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = least(retry_at, now()) WHERE seq = ANY(ARRAY(
 				SELECT coalesce(`+firstOfKey("seq")+`, seq) FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[])))`, seqs)
 		})
+		if err != nil {
+			return 0, err
+		}
+		return len(seqs), nil
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 )
 
@@ -85,7 +84,7 @@ func (s *Store) resend(ctx context.Context, r Resend) (total int, err error) {
 					OR EXISTS (SELECT FROM {schema}.outbox_parked p WHERE p.seq = o.seq OFFSET 0) THEN NULL
 				ELSE length(headers) + coalesce(length(payload), 0)::bigint END AS size
 				FROM {schema}.outbox o WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3) o`,
-			after, last, resendWindow, strings.TrimSpace(matchable(r.Topic)), matchable(r.Key), matchable(r.EventID), orNull(r.Since), orNull(r.Until),
+			after, last, resendWindow, matchableTopic(r.Topic), matchable(r.Key), matchable(r.EventID), orNull(r.Since), orNull(r.Until),
 		).Scan(&after, &seqs, &sizes)
 		if err := b.Commit(ctx, s.db); err != nil {
 			return total, err

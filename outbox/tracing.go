@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"go.opentelemetry.io/otel"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
@@ -11,6 +12,16 @@ import (
 	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/telemetry"
 )
+
+var firstProvider, firstTracer = otel.GetTracerProvider(), telemetry.Tracer()
+
+// tracer spares the writers of a program that sets no provider a lock that they would all share.
+func tracer() trace.Tracer {
+	if otel.GetTracerProvider() == firstProvider {
+		return firstTracer
+	}
+	return telemetry.Tracer()
+}
 
 // traceAdd starts the span that the events' handlers will continue, and names it in
 // their rows. An event that already names one keeps it.
@@ -20,7 +31,7 @@ func traceAdd(ctx context.Context, events []Event, rows []row) (context.Context,
 		return ctx, noop.Span{}
 	}
 	topic := sharedTopic(len(rows), func(i int) string { return rows[i].topic })
-	ctx, span := telemetry.Create.Start(ctx, telemetry.Tracer(), topic, len(rows), nil)
+	ctx, span := telemetry.Create.Start(ctx, tracer(), topic, len(rows), nil)
 	if len(rows) == 1 && span.IsRecording() {
 		span.SetAttributes(semconv.MessagingMessageID(rows[0].id))
 	}
@@ -65,7 +76,7 @@ func traceSend(ctx context.Context, records []Record) (context.Context, trace.Sp
 		return ctx, noop.Span{}
 	}
 	topic := sharedTopic(len(records), func(i int) string { return records[i].Topic })
-	return telemetry.Send.Start(ctx, telemetry.Tracer(), topic, len(records), links)
+	return telemetry.Send.Start(ctx, tracer(), topic, len(records), links)
 }
 
 // sampled reads the lowest bit of a traceparent's flags, which spares parsing the

@@ -3,7 +3,6 @@ package outbox
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/pg"
@@ -24,7 +23,7 @@ const statementBytes = 64 << 20
 // 64 MB of events take one round trip, and no events take none. If one event is
 // invalid, none is stored.
 func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
-	schema, err := w.schema()
+	to, err := w.target()
 	if err != nil {
 		return err
 	}
@@ -43,13 +42,13 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 			r := &rows[n]
 			size += len(r.id) + len(r.topic) + len(r.key) + len(r.headers) + len(r.payload)
 		}
-		statement, args := insert(rows[:n])
-		if _, err := tx.Exec(ctx, schema.SQL(statement), args...); err != nil {
+		statement, args := to.insert(tx, rows[:n])
+		if _, err := tx.Exec(ctx, statement, args...); err != nil {
 			return fmt.Errorf("outbox: add events on topic %q: %w", rows[0].topic, pg.Explain(err))
 		}
 		rows = rows[n:]
 	}
-	written(schema).Raise()
+	to.written.Raise()
 	return nil
 }
 
@@ -74,49 +73,3 @@ func (w Writer) schema() (pg.Schema, error) {
 	}
 	return schema, nil
 }
-
-func insert(rows []row) (statement string, args []any) {
-	if r := rows[0]; len(rows) == 1 && !r.delayed() {
-		return insertOne, []any{r.id, r.topic, r.key, r.headers, r.payload}
-	}
-	n := len(rows)
-	ids, topics, keys := make([]string, n), make([]string, n), make([]string, n)
-	headers, payloads := make([][]byte, n), make([][]byte, n)
-	times, delays := make([]*time.Time, n), make([]int64, n)
-	statement = insertMany
-	for i := range rows {
-		r := &rows[i]
-		ids[i], topics[i], keys[i], headers[i], payloads[i] = r.id, r.topic, r.key, r.headers, r.payload
-		if r.delayed() {
-			statement = insertDelayed
-			if delays[i] = max(r.delay.Microseconds(), 1); r.delay == 0 {
-				times[i] = &r.deliverAt
-			}
-		}
-	}
-	args = []any{ids, topics, keys, headers, payloads}
-	if statement == insertDelayed {
-		args = append(args, times, delays)
-	}
-	return statement, args
-}
-
-const (
-	intoLog = `INSERT INTO {schema}.outbox (seq, id, topic, key, headers, payload) `
-	nextSeq = `{schema}.outbox_next((SELECT {schema}.outbox_begin()))`
-	arrays  = `$1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[]`
-
-	insertOne = intoLog + `VALUES ({schema}.outbox_next({schema}.outbox_begin()), $1, $2, nullif($3, ''), $4, $5)`
-
-	insertMany = intoLog + `SELECT ` + nextSeq + `, id, topic, nullif(key, ''), headers, payload
-		FROM unnest(` + arrays + `) WITH ORDINALITY e(id, topic, key, headers, payload, n) ORDER BY n`
-
-	insertDelayed = `WITH e AS (
-			SELECT * FROM unnest(` + arrays + `, $6::timestamptz[], $7::bigint[])
-			WITH ORDINALITY e(id, topic, key, headers, payload, deliver_at, delay, n)
-		), later AS (
-			INSERT INTO {schema}.outbox_delayed (deliver_at, id, topic, key, headers, payload)
-			SELECT coalesce(deliver_at, statement_timestamp() + delay * interval '1 microsecond'), id, topic, nullif(key, ''), headers, payload
-			FROM e WHERE delay > 0 ORDER BY n
-		) ` + intoLog + `SELECT ` + nextSeq + `, id, topic, nullif(key, ''), headers, payload FROM e WHERE delay = 0 ORDER BY n`
-)

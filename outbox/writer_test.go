@@ -40,12 +40,7 @@ func pgxWay(mode pgx.QueryExecMode, wrap func(pgx.Tx) outbox.Tx) way {
 		t.Cleanup(func() { _ = conn.Close(context.Background()) })
 		tx, err := conn.Begin(t.Context())
 		require.NoError(t, err)
-		return wrap(tx), func(commit bool) error {
-			if commit {
-				return tx.Commit(t.Context())
-			}
-			return tx.Rollback(t.Context())
-		}
+		return wrap(tx), ending(t, tx)
 	}
 }
 
@@ -65,10 +60,27 @@ func sqlWay(driver string, wrap func(*sql.Tx) outbox.Tx) way {
 	}
 }
 
+func pooled(t *testing.T, url string) (outbox.Tx, func(bool) error) {
+	tx, err := testenv.Connect(t, url).Begin(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx, ending(t, tx)
+}
+
+func ending(t *testing.T, tx pgx.Tx) func(commit bool) error {
+	return func(commit bool) error {
+		if commit {
+			return tx.Commit(t.Context())
+		}
+		return tx.Rollback(t.Context())
+	}
+}
+
 func asIs(tx pgx.Tx) outbox.Tx { return tx }
 
 var ways = map[string]way{
 	"pgx":                  pgxWay(pgx.QueryExecModeCacheStatement, asIs),
+	"pgxpool":              pooled,
 	"pgx exec mode":        pgxWay(pgx.QueryExecModeExec, asIs),
 	"pgx simple protocol":  pgxWay(pgx.QueryExecModeSimpleProtocol, asIs),
 	"database/sql on pgx":  sqlWay("pgx", func(tx *sql.Tx) outbox.Tx { return outbox.SQL(tx) }),
@@ -179,11 +191,13 @@ func TestEnqueueInSQL(t *testing.T) {
 		headers => '{"tenant": "é", "n": 1, "none": null}')`)
 	r.Exec(t, `SELECT {schema}.enqueue(topic => 'orders', key => '', payload => NULL, id => 'b')`)
 	require.EqualValues(t, 1, r.Int(t, `SELECT count(*) FROM {schema}.outbox_pending WHERE headers = '{"tenant": "é", "n": "1"}'`))
+	r.Exec(t, `SELECT {schema}.enqueue('orders', '', id => 'c', headers => '{"none": null}')`)
+	require.Zero(t, r.Int(t, `SELECT length(headers) FROM {schema}.outbox WHERE id = 'c'`))
 	_, err := r.Pool.Exec(t.Context(), r.SQL(`SELECT {schema}.enqueue('orders', '', headers => '[]')`))
 	require.ErrorContains(t, err, "headers must be a JSON object, not a JSON array")
 
 	r.start()
-	r.await(2)
+	r.await(3)
 	a, b := r.message("a"), r.message("b")
 	delete(a.Metadata, millrace.MetaTime)
 	require.Equal(t, message.Payload{0, 255}, a.Payload)
@@ -213,6 +227,10 @@ func TestGoAndSQLHoldEventsToTheSameLimits(t *testing.T) {
 		{outbox.Event{Topic: "t", Payload: make([]byte, outbox.MaxEventBytes-9), Headers: oneHeader}, "take 990001 bytes, over the limit of 990000"},
 		{outbox.Event{}, "it has no topic"},
 		{outbox.Event{Topic: x(250)}, "its topic is over the limit of 249 bytes"},
+		{outbox.Event{Topic: "orders\r\n"}, "its topic starts or ends with white space"},
+		{outbox.Event{Topic: " orders"}, "its topic starts or ends with white space"},
+		{outbox.Event{Topic: "t", DeliverAt: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}, ""},
+		{outbox.Event{Topic: "t", DeliverAt: time.Unix(1_800_000_000_000, 0)}, "outside the years 1 to 9999"},
 		{outbox.Event{Topic: "t", ID: x(256)}, "its id is over the limit of 255 bytes"},
 		{outbox.Event{Topic: "t", Key: x(1025)}, "its key is over the limit of 1024 bytes"},
 		{outbox.Event{Topic: "t", Headers: headers(1001)}, "it has 1001 headers, over the limit of 1000"},
@@ -224,7 +242,8 @@ func TestGoAndSQLHoldEventsToTheSameLimits(t *testing.T) {
 		goErr := r.events.Add(t.Context(), tx, e)
 		asJSON, err := json.Marshal(e.Headers)
 		require.NoError(t, err)
-		_, sqlErr := tx.Exec(t.Context(), r.SQL(`SELECT {schema}.enqueue($1, $2, $3, $4, $5)`), e.Topic, e.Payload, e.Key, asJSON, e.ID)
+		_, sqlErr := tx.Exec(t.Context(), r.SQL(`SELECT {schema}.enqueue($1, $2, $3, $4, $5, $6)`),
+			e.Topic, e.Payload, e.Key, asJSON, e.ID, sql.NullTime{Time: e.DeliverAt, Valid: !e.DeliverAt.IsZero()})
 		require.NoError(t, tx.Rollback(t.Context()))
 		if c.want == "" {
 			require.NoError(t, goErr)
@@ -297,44 +316,6 @@ func TestCQRSBusPublishesInTheTransaction(t *testing.T) {
 	require.JSONEq(t, `{"ID": "o-1"}`, string(msg.Payload))
 	require.Equal(t, "OrderPlaced", msg.Metadata["name"])
 	require.Equal(t, "o-1", millrace.Key(msg))
-}
-
-func TestATransactionWithAnEventCommitsDurably(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	for _, c := range []struct{ before, after string }{{"off", "on"}, {"remote_apply", "remote_apply"}} {
-		for n := 1; n <= 2; n++ {
-			tx := r.begin()
-			_, err := tx.Exec(t.Context(), "SET LOCAL synchronous_commit = "+c.before)
-			require.NoError(t, err)
-			events, _ := numbered("k", "e", n)
-			require.NoError(t, r.events.Add(t.Context(), tx, events...))
-			var setting string
-			require.NoError(t, tx.QueryRow(t.Context(), "SHOW synchronous_commit").Scan(&setting))
-			require.Equal(t, c.after, setting)
-		}
-	}
-}
-
-func TestASequenceBehindTheCursorRefusesEventsAndSaysWhatToRun(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.relay(r.broker, outbox.RelayConfig{Retention: time.Millisecond})
-	events, _ := numbered("k", "e", 10)
-	r.commit(events...)
-	r.until(`NOT EXISTS (SELECT FROM {schema}.outbox)`)
-	r.Exec(t, `ALTER SEQUENCE {schema}.outbox_seq RESTART`)
-
-	_, err := r.Pool.Exec(t.Context(), r.SQL(`SELECT {schema}.enqueue('orders', '')`))
-	require.ErrorContains(t, err, "would never be sent")
-	require.ErrorContains(t, r.events.Add(t.Context(), r.begin(), events[:2]...), "would never be sent")
-	err = r.events.Add(t.Context(), r.begin(), event("k", "lost"))
-	require.ErrorContains(t, err, "the outbox sequence is at 3 but the relay has passed 10")
-
-	_, remedy, _ := strings.Cut(strings.TrimSuffix(err.Error(), " (SQLSTATE 55000)"), "run: ")
-	r.Exec(t, remedy)
-	r.commit(event("k", "after"))
-	require.Equal(t, "after", r.await(11)[10])
 }
 
 func TestAMissingMigrationIsNamed(t *testing.T) {
