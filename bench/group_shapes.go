@@ -13,7 +13,7 @@ func init() {
 	}{
 		{"100B", func(s *shape) { s.payload = 100 }, true},
 		{"4kB", func(s *shape) { s.payload, s.events = 4_000, s.events/2 }, true},
-		{"500kB", func(s *shape) { s.payload, s.events = 500_000, 300 }, true},
+		{"500kB", func(s *shape) { s.payload, s.events = 500_000, 1_500 }, true},
 		{"0-headers", func(s *shape) { s.headers = 0 }, true},
 		{"20-headers", func(s *shape) { s.headers = 20 }, true},
 		{"hot-key", func(s *shape) { s.keys, s.events = 1, s.events/2 }, false},
@@ -21,7 +21,7 @@ func init() {
 		{"no-keys", func(s *shape) { s.keyless = true }, false},
 		{"1-partition", func(s *shape) { s.partitions, s.events = 1, s.events/2 }, false},
 		{"48-partitions", func(s *shape) { s.partitions = 48 }, false},
-		{"50-topics", func(s *shape) { s.topics = 50 }, false},
+		{"50-topics", func(s *shape) { s.topics, s.events = 50, s.events*3 }, false},
 	} {
 		of, stream := ", "+c.name, standard(15_000).with(c.change)
 		add(c.name+"/relay", drain("relay"+of, ourOutbox, standard(100_000).with(c.change)), drain("tuned forwarder"+of, quickOutbox, stream))

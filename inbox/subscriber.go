@@ -7,7 +7,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/queue"
 )
 
@@ -16,7 +15,7 @@ import (
 // message, and Nack is a failed attempt. Delivery is at least once; wrap the
 // handler with package middleware for one effect, and to have its errors recorded.
 type Subscriber struct {
-	ledger        *claims.Ledger
+	lookout       *queue.Lookout
 	policy        queue.Policy
 	subscriptions queue.Subscriptions
 }
@@ -31,7 +30,7 @@ func NewSubscriber(pool *pgxpool.Pool, cfg Config) (*Subscriber, error) {
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	return &Subscriber{ledger: ledger, policy: policy}, nil
+	return &Subscriber{lookout: queue.NewLookout(ledger), policy: policy}, nil
 }
 
 // Subscribe delivers the topic's messages until ctx ends or the subscriber is
@@ -39,7 +38,7 @@ func NewSubscriber(pool *pgxpool.Pool, cfg Config) (*Subscriber, error) {
 // messages between them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	out, err := s.subscriptions.Start(ctx, func(ctx context.Context) (func(chan<- *message.Message), error) {
-		feed := queue.NewStoreFirstFeed(s.ledger, topic, s.policy)
+		feed := queue.NewStoreFirstFeed(s.lookout, topic, s.policy)
 		return func(out chan<- *message.Message) { feed.Run(ctx, out) }, feed.Check(ctx)
 	})
 	if err != nil {

@@ -58,6 +58,7 @@ type core struct {
 	id      dedup.IDFunc
 	opts    pgx.TxOptions
 	policy  queue.Policy
+	lookout *queue.Lookout
 	noInbox bool
 	meters  *instruments
 
@@ -91,7 +92,10 @@ func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	c := &core{Ledger: ledger, id: cfg.ID, noInbox: cfg.DisableInbox, meters: newInstruments(ledger), handlers: sync.OnceValue(db.Handlers)}
+	c := &core{
+		Ledger: ledger, id: cfg.ID, lookout: queue.NewLookout(ledger), noInbox: cfg.DisableInbox,
+		meters: newInstruments(ledger), handlers: sync.OnceValue(db.Handlers),
+	}
 	if c.policy, err = queue.Policy(cfg.Inbox).WithDefaults(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}

@@ -51,7 +51,7 @@ func (a *arrival) Value(key any) any {
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	return s.subscriptions.Start(ctx, func(ctx context.Context) (func(chan<- *message.Message), error) {
-		sub := &subscription{core: s.core, feed: queue.NewFeed(s.core.Ledger, topic, s.core.policy), noted: map[string]int{}}
+		sub := &subscription{core: s.core, feed: queue.NewFeed(s.core.lookout, topic, s.core.policy), noted: map[string]int{}}
 		if err := sub.feed.Check(ctx); err != nil {
 			return nil, fmt.Errorf("middleware: open the inbox: %w", err)
 		}

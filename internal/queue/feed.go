@@ -8,7 +8,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -21,7 +20,7 @@ const (
 // Feed delivers a queue's messages as they fall due: many lanes at once, one
 // message of a lane at a time. Feeds in several processes share the lanes.
 type Feed struct {
-	ledger     *claims.Ledger
+	*Lookout
 	topic      string
 	policy     Policy
 	storeFirst bool
@@ -36,15 +35,15 @@ type Feed struct {
 // NewFeed returns the feed for a subscription, which does not know its handler's
 // name until [Feed.Bind]. Until then it offers one message at a time of any of the
 // consumer's handlers on the topic, and the middleware answers with its name.
-func NewFeed(ledger *claims.Ledger, topic string, policy Policy) *Feed {
-	return &Feed{ledger: ledger, topic: pg.Name(topic), policy: policy, holder: rand.Text(), wake: pause.NewSignal()}
+func NewFeed(lookout *Lookout, topic string, policy Policy) *Feed {
+	return &Feed{Lookout: lookout, topic: pg.Name(topic), policy: policy, holder: rand.Text(), wake: pause.NewSignal()}
 }
 
 // NewStoreFirstFeed returns the feed of the [StoreFirst] queue.
-func NewStoreFirstFeed(ledger *claims.Ledger, topic string, policy Policy) *Feed {
-	f := NewFeed(ledger, topic, policy)
+func NewStoreFirstFeed(lookout *Lookout, topic string, policy Policy) *Feed {
+	f := NewFeed(lookout, topic, policy)
 	f.storeFirst = true
-	f.Bind(StoreFirst(ledger, topic).Handler)
+	f.Bind(StoreFirst(f.ledger, topic).Handler)
 	return f
 }
 
@@ -85,12 +84,17 @@ func (f *Feed) Run(ctx context.Context, out chan<- *message.Message) {
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for wait, failures := busyPoll, 0; ctx.Err() == nil; {
+	for wait, failures, idle := busyPoll, 0, false; ctx.Err() == nil; {
 		for len(finished) > 0 {
 			collect(<-finished)
 		}
-		// Cut off, an exchange could leave lanes held that nobody knows of.
-		runs, err := h.exchange(grace, true)
+		var runs []*run
+		var err error
+		if !idle || !f.seesNothing(grace, wait/2) {
+			// Cut off, an exchange could leave lanes held that nobody knows of.
+			runs, err = h.exchange(grace, true)
+		}
+		idle = err == nil && len(runs)+len(h.running) == 0
 		if err != nil {
 			if failures++; failures == 1 || failures%30 == 0 {
 				f.ledger.Log.Warn("inbox is interrupted and will try again", "topic", f.topic, "error", err)
@@ -120,7 +124,7 @@ func (f *Feed) Run(ctx context.Context, out chan<- *message.Message) {
 					timer.Reset(busyPoll)
 				}
 			case <-f.wake:
-				wait = busyPoll
+				wait, idle = busyPoll, false
 				timer.Reset(0)
 			case <-timer.C:
 				break waiting
