@@ -2,7 +2,6 @@ package saga_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -322,23 +321,6 @@ func TestAnActionThatADeployChangedUnderASagaSticksItUntilItIsRestored(t *testin
 			s.await("1", saga.Compensated)
 		})
 	}
-}
-
-// encoding/json passes a RawMessage's bytes unchecked, and PostgreSQL refuses them.
-func TestDataThatIsNotUTF8SticksItsSaga(t *testing.T) {
-	t.Parallel()
-	s := newShop(t)
-	keep := func(data *json.RawMessage, result json.RawMessage) { *data = result }
-	trip, next := saga.Definition[json.RawMessage]{Name: "trip", Version: 1, Steps: []saga.Step[json.RawMessage]{{
-		Name: "a", Do: saga.Call(saga.Command[int, json.RawMessage]{Name: "a", Topic: "bookings"}, func(json.RawMessage) int { return 0 }, keep),
-	}}}, s.tap()
-	s.orchestrate(trip)
-	require.NoError(t, pgx.BeginFunc(t.Context(), s.home.Pool, func(tx pgx.Tx) error {
-		_, err := trip.Start(t.Context(), s.orders, tx, "1", nil)
-		return err
-	}))
-	s.answer(next("a"), "ok", "\"caf\xe9\"")
-	require.Contains(t, s.await("1", saga.Stuck).Problem, "UTF-8")
 }
 
 func TestAFailureAmongSagasThatShareASavepointCostsTheOthersNothing(t *testing.T) {

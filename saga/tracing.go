@@ -45,6 +45,9 @@ func (r *record) traceAdvance(ctx context.Context) (_ context.Context, end func(
 				span.SetStatus(codes.Error, telemetry.Text(r.Problem))
 			}
 		}
+		if errors.Is(err, errAgain) {
+			err = nil // the next pass has a span of its own
+		}
 		telemetry.End(span, err)
 	}
 }

@@ -146,6 +146,8 @@ func TestRepairsTakeEffect(t *testing.T) {
 
 	require.Contains(t, s.submit(s.get("?view=discard-parked&id=1")), "Discarded 1 parked event.")
 	s.AwaitSent("a2")
+	require.Contains(t, s.get("?view=parked&key=b"), `href="?key=b&amp;view=retry-parked">Retry matching`)
+	require.Contains(t, s.get("?view=dead-letters"), `href="?view=discard-dead-letters">Discard all`)
 	require.Contains(t, s.submit(s.get("?view=retry-parked&key=b")), "Retrying 1 parked event.")
 	s.AwaitSent("a2", "b1")
 
