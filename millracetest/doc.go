@@ -4,7 +4,7 @@
 //	func TestReserve(t *testing.T) {
 //		t.Parallel()
 //		env := millracetest.New(t, `CREATE TABLE stock (product text, free int)`)
-//		millracetest.CheckHandler(env, reserve, message.NewMessage("order-1", payload))
+//		millracetest.CheckHandler(env, reserve, millracetest.Message(outbox.Event{Key: "order-1", Payload: payload}))
 //		env.RequireEvents("stock", outbox.Event{Type: "stock.reserved"})
 //	}
 //
@@ -12,7 +12,10 @@
 // names and topics are the ones that the service has in production. [CheckHandler]
 // takes a handler through the failures that it will meet, and shows the writes that
 // escape its transaction. [Env.RequireEvents] looks at what was added to the outbox.
-// [Env.StartRelay], [Env.Subscriber] and [Env.Run] run a whole service.
+//
+// [Env.StartRelay], [Env.Subscriber] and [Env.Run] run a whole service. [Env.Add] sends
+// it events, [Env.WaitFor] waits for their effects, and [Env.DeadLetters] has those
+// that it gave up on.
 //
 // The databases are on the server that DATABASE_URL names, whose role needs
 // CREATEDB. If that is unset, the first test starts a private server, which is

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -28,9 +29,11 @@ type Env struct {
 	Brokers []string
 	// Logger writes to the test's output.
 	Logger *slog.Logger
+	// Patience is how long [Env.WaitFor] waits, and how long [CheckHandler] gives a
+	// handler. It starts at 30 seconds.
+	Patience time.Duration
 
 	t       testing.TB
-	db      testenv.Database
 	running atomic.Bool
 }
 
@@ -42,7 +45,7 @@ func New(t testing.TB, setup ...string) *Env {
 	broker, err := devstack.StartFakeKafka()
 	require.NoError(t, err)
 	t.Cleanup(broker.Close)
-	e := &Env{Pool: db.Pool, URL: db.URL, Brokers: broker.Brokers, Logger: testenv.Logger(t), t: t, db: db}
+	e := &Env{Pool: db.Pool, URL: db.URL, Brokers: broker.Brokers, Logger: testenv.Logger(t), Patience: 30 * time.Second, t: t}
 	for _, script := range setup {
 		e.Exec(script)
 	}
@@ -56,13 +59,18 @@ func Stop() { testenv.Stop() }
 // Exec runs a statement, or several if there are no arguments.
 func (e *Env) Exec(sql string, args ...any) {
 	e.t.Helper()
-	e.db.Exec(e.t, sql, args...)
+	if _, err := e.Pool.Exec(context.Background(), sql, args...); err != nil { // t.Context has ended in a cleanup
+		e.t.Fatalf("millracetest: %v, in:\n%s", err, sql)
+	}
 }
 
 // Int returns the one number that a query selects.
-func (e *Env) Int(query string, args ...any) int {
+func (e *Env) Int(query string, args ...any) (n int) {
 	e.t.Helper()
-	return int(e.db.Int(e.t, query, args...))
+	if err := e.Pool.QueryRow(context.Background(), query, args...).Scan(&n); err != nil {
+		e.t.Fatalf("millracetest: %v, in:\n%s", err, query)
+	}
+	return n
 }
 
 const partitions = 3

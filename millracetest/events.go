@@ -2,12 +2,15 @@ package millracetest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
@@ -16,15 +19,47 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
+// Message returns the message that a handler gets for an event, with a new id unless
+// the event has one. The event needs no topic.
+func Message(event outbox.Event) *message.Message {
+	msg := message.NewMessage(cmp.Or(event.ID, outbox.NewID()), event.Payload)
+	maps.Copy(msg.Metadata, event.Headers)
+	for name, value := range map[string]string{
+		millrace.MetaKey:           event.Key,
+		millrace.MetaTime:          time.Now().UTC().Format(millrace.TimeLayout),
+		millrace.MetaType:          event.Type,
+		millrace.MetaAggregateType: event.AggregateType,
+		millrace.MetaCorrelationID: event.CorrelationID,
+	} {
+		if value != "" {
+			msg.Metadata[name] = value
+		}
+	}
+	if event.Version != 0 {
+		msg.Metadata[millrace.MetaVersion] = strconv.Itoa(event.Version)
+	}
+	return msg
+}
+
+// Add commits events to the outbox, in place of the service that produces them.
+// They reach the broker by way of [Env.StartRelay].
+func (e *Env) Add(events ...outbox.Event) {
+	e.t.Helper()
+	ctx := e.t.Context()
+	require.NoError(e.t, pgx.BeginFunc(ctx, e.Pool, func(tx pgx.Tx) error {
+		return outbox.Writer{}.Add(ctx, tx, events...)
+	}))
+}
+
 // Events returns the committed events of a topic, sent or not, in the order in which
 // they were added. Delayed events that still wait come last, with DeliverAt set.
 func (e *Env) Events(topic string) []outbox.Event {
 	e.t.Helper()
-	rows, _ := e.Pool.Query(context.Background(), e.db.SQL(`
+	rows, _ := e.Pool.Query(context.Background(), `
 		SELECT id, coalesce(key, ''), headers, payload, deliver_at FROM (
-			SELECT topic, id, key, headers, payload, NULL AS deliver_at, seq FROM {schema}.outbox
-			UNION ALL SELECT topic, id, key, headers, payload, deliver_at, n FROM {schema}.outbox_delayed
-		) e WHERE topic = $1 ORDER BY deliver_at NULLS FIRST, seq`), topic)
+			SELECT topic, id, key, headers, payload, NULL AS deliver_at, seq FROM millrace.outbox
+			UNION ALL SELECT topic, id, key, headers, payload, deliver_at, n FROM millrace.outbox_delayed
+		) e WHERE topic = $1 ORDER BY deliver_at NULLS FIRST, seq`, topic)
 	events, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (outbox.Event, error) {
 		event := outbox.Event{Topic: topic}
 		var packed []byte

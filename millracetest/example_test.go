@@ -2,9 +2,10 @@ package millracetest_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
-	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -31,8 +32,8 @@ func TestReserveTakesEffectOnce(t *testing.T) {
 	env := millracetest.New(t, tables)
 
 	millracetest.CheckHandler(env, reserve,
-		message.NewMessage("order-1", []byte("tea")),
-		message.NewMessage("order-2", []byte("tea")))
+		millracetest.Message(outbox.Event{Key: "order-1", Payload: []byte("tea")}),
+		millracetest.Message(outbox.Event{Key: "order-2", Payload: []byte("tea")}))
 
 	require.Equal(t, 8, env.Int(`SELECT free FROM stock`))
 	reserved := outbox.Event{Type: "stock.reserved", Payload: []byte("tea")}
@@ -46,21 +47,19 @@ func TestOrderReachesTheStock(t *testing.T) {
 
 	once, err := middleware.New(env.Pool, middleware.Config{Consumer: "inventory", Logger: env.Logger})
 	require.NoError(t, err)
-	router := message.NewDefaultRouter(nil)
+	router := message.NewDefaultRouter(watermill.NewSlogLogger(env.Logger))
 	router.AddConsumerHandler("reserve", "orders", once.Subscriber(env.Subscriber("inventory")), once.Handle(reserve))
 	env.Run(router.Run)
 	env.StartRelay()
 
-	env.Exec(`SELECT millrace.enqueue('orders', 'tea', id => 'order-1')`)
+	env.Add(outbox.Event{ID: "order-1", Topic: "orders", Payload: []byte("tea")})
 
-	require.Eventually(t, func() bool { return len(env.Events("stock")) > 0 }, time.Minute, 10*time.Millisecond)
+	env.WaitFor(func() bool { return env.Int(`SELECT free FROM stock`) == 9 })
 	env.RequireEvents("stock", outbox.Event{Headers: map[string]string{millrace.MetaCausationID: "order-1"}})
 }
 
-func ExampleCheckHandler() {
-	_ = func(t *testing.T) {
-		env := millracetest.New(t, tables)
-		millracetest.CheckHandler(env, reserve, message.NewMessage("order-1", []byte("tea")))
-		env.RequireEvents("stock", outbox.Event{Type: "stock.reserved"})
-	}
+func ExampleMessage() {
+	msg := millracetest.Message(outbox.Event{Key: "order-1", Type: "order.placed", Payload: []byte("tea")})
+	fmt.Println(millrace.Key(msg), msg.Metadata[millrace.MetaType], string(msg.Payload))
+	// Output: order-1 order.placed tea
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -25,10 +24,8 @@ const (
 	sideBySide = 5
 )
 
-const patience = 20 * time.Second
-
 // CheckHandler has each message take effect through the middleware, by the worst
-// road. T is pgx.Tx or *sql.Tx.
+// road. T is pgx.Tx or *sql.Tx, and [Message] makes a message with a key and a type.
 //
 //  1. The handler runs, and its transaction fails just before the commit. The test
 //     ends if any table has changed or anything has reached the broker.
@@ -64,7 +61,7 @@ func inRounds(msgs []*message.Message) (rounds [][]*message.Message, _ error) {
 	ids, earliest := map[string]bool{}, map[string]int{}
 	for i, msg := range msgs {
 		if msg == nil || msg.UUID == "" || ids[msg.UUID] {
-			return nil, fmt.Errorf("message %d needs a UUID of its own; the duplicates are made for you", i+1)
+			return nil, fmt.Errorf("message %d needs a UUID of its own, which Message gives it; the duplicates are made for you", i+1)
 		}
 		ids[msg.UUID] = true
 		key := millrace.Key(msg)
@@ -118,13 +115,13 @@ func (c *check[T]) run(rounds [][]*message.Message) (err error) {
 }
 
 func (c *check[T]) deliver(ctx context.Context, msg *message.Message, fn func(context.Context, T, *message.Message) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, c.env.Patience)
 	defer cancel()
 	delivery := msg.Copy()
 	delivery.SetContext(ctx)
 	err := c.once.Handle(fn)(delivery)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("it had not returned after %v; a write outside the transaction may be waiting for a lock that the transaction holds: %w", patience, err)
+		return fmt.Errorf("it had not returned after %v; a write outside the transaction may be waiting for a lock that the transaction holds: %w", c.env.Patience, err)
 	}
 	return err
 }

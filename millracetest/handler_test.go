@@ -48,9 +48,7 @@ func spyOn(t *testing.T) (*spy, *millracetest.Env) {
 }
 
 func order(id, key string) *message.Message {
-	msg := message.NewMessage(id, []byte("tea"))
-	msg.Metadata[millrace.MetaKey] = key
-	return msg
+	return millracetest.Message(outbox.Event{ID: id, Key: key, Payload: []byte("tea")})
 }
 
 func TestWritesThatEscapeAreNamed(t *testing.T) {
@@ -135,11 +133,15 @@ func TestMisuseIsExplained(t *testing.T) {
 		return s.failure(func() { millracetest.CheckHandler(env, reserve, msgs...) })
 	}
 	require.Contains(t, check(), "one or more messages")
-	require.Contains(t, check(order("", "")), "message 1 needs a UUID")
+	require.Contains(t, check(message.NewMessage("", nil)), "message 1 needs a UUID")
 	require.Contains(t, check(order("a", ""), order("a", "")), "message 2 needs a UUID")
 	require.Contains(t, s.failure(func() {
 		millracetest.CheckHandler(env, func(context.Context, int, *message.Message) error { return nil }, order("a", ""))
 	}), "must take a pgx.Tx")
+	require.Regexp(t, `(?s)syntax error.*in:\nCREATE TABEL`, s.failure(func() { env.Exec(`CREATE TABEL x ()`) }))
+	require.Contains(t, s.failure(func() { env.Int(`SELECT 1 WHERE false`) }), "no rows")
+	require.Equal(t, 8, env.Int(`SELECT length('{schema}')`), "the SQL is run as it is written")
+	require.Contains(t, s.failure(func() { env.Add(outbox.Event{}) }), "no topic")
 	env.Run(func(context.Context) error { return nil })
 	require.Contains(t, check(order("a", "")), "before Run")
 }
@@ -152,9 +154,7 @@ func TestEventsMatchOnWhatIsSet(t *testing.T) {
 		ID: "1", Topic: "orders", Key: "k", Type: "placed", Version: 2, AggregateType: "order", CorrelationID: "c",
 		Payload: []byte(`{"a":1,"id":9007199254740993}`), Headers: map[string]string{"h": "v"},
 	}
-	require.NoError(t, pgx.BeginFunc(t.Context(), env.Pool, func(tx pgx.Tx) error {
-		return outbox.Writer{}.Add(t.Context(), tx, outbox.Event{Topic: "orders", DeliverAt: due}, placed, outbox.Event{Topic: "other"})
-	}))
+	env.Add(outbox.Event{Topic: "orders", DeliverAt: due}, placed, outbox.Event{Topic: "other"})
 	match := func(want ...outbox.Event) string { return s.failure(func() { env.RequireEvents("orders", want...) }) }
 
 	require.Empty(t, match(placed, outbox.Event{DeliverAt: due}))
