@@ -2,12 +2,20 @@
 // guarantee: a committed change always announces itself, and each announcement
 // takes effect once, in order.
 //
-// This package holds what the others share: [Migrate], which creates the
-// tables, and the names of the metadata that travels with an event. The work
-// is done elsewhere:
+// An event's way has four parts, which the package's example puts together:
 //
-//   - outbox stores events in your transaction and relays them to a broker.
-//   - kafka is a Watermill publisher and subscriber that keep each key in order.
-//   - middleware makes a Watermill handler take effect once.
-//   - inbox keeps the messages that a handler fails on.
+//  1. [Migrate] creates the tables, as the service starts.
+//  2. An outbox.Writer adds the event in the transaction that makes the change.
+//  3. An outbox.Relay sends what has committed to the broker.
+//  4. A handler wrapped by package middleware gets a transaction, which commits once
+//     for each event. If it fails, the event waits in the inbox and holds back only
+//     the events that have its [Key].
+//
+// Package kafka is the publisher and the subscriber between 3 and 4. Package
+// dedup/httpkey has an HTTP request take effect once, saga runs work that spans
+// services, and millracetest tests a service on a real database.
+//
+// This package holds what those share: the migrations, the names of the metadata
+// that travels with an event, and the [IdempotencyKey] for calls that no transaction
+// can take back.
 package millrace
