@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/millracetest"
 )
 
 // With this variable set, the test binary is the program.
@@ -19,31 +19,39 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	testenv.Main(m)
+	m.Run()
 }
 
-func quickstart(t *testing.T, databaseURL, brokers string) (string, error) {
+func quickstart(t *testing.T, databaseURL string, brokers ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
-	cmd.Env = append(os.Environ(), actAsProgram+"=1", "DATABASE_URL="+databaseURL, "KAFKA_BROKERS="+brokers)
-	out, err := cmd.CombinedOutput()
-	t.Log(string(out))
-	return string(out), err
+	cmd.Env = append(os.Environ(), actAsProgram+"=1", "DATABASE_URL="+databaseURL, "KAFKA_BROKERS="+strings.Join(brokers, ","))
+	return cmd
 }
 
 func TestEachRunShipsItsOrderOnce(t *testing.T) {
 	t.Parallel()
-	db, _ := testenv.PrivateDB(t) // the program uses the default schema
-	for range 2 {
-		out, err := quickstart(t, db.URL, strings.Join(testenv.Brokers(t), ","))
-		require.NoError(t, err)
-		require.Regexp(t, `(?s)placed order .*shipped order \S+ - shipments: 1\n`, out)
+	env := millracetest.New(t)
+	for run := 1; run <= 2; run++ {
+		var out strings.Builder
+		cmd := quickstart(t, env.URL, env.Brokers...)
+		cmd.Stdout, cmd.Stderr = &out, t.Output()
+		require.NoError(t, cmd.Start())
+		t.Cleanup(func() { _ = cmd.Wait() }) // if the test ends early
+
+		env.WaitFor(func() bool {
+			return len(env.Events("quickstart.orders")) == run && env.Int(`SELECT sum(shipments) FROM quickstart_orders`) >= run
+		})
+		require.NoError(t, cmd.Process.Signal(os.Interrupt))
+		require.NoError(t, cmd.Wait())
+		id := env.Events("quickstart.orders")[run-1].Key
+		require.Equal(t, "placed order "+id+"\nshipping order "+id+"\n", out.String())
 	}
-	require.EqualValues(t, 2, db.Int(t, `SELECT count(*) FROM quickstart_orders WHERE shipments = 1`))
+	require.Equal(t, 2, env.Int(`SELECT count(*) FROM quickstart_orders WHERE shipments = 1`))
 }
 
 func TestMissingAddressesAreExplained(t *testing.T) {
 	t.Parallel()
-	out, err := quickstart(t, "", "")
+	out, err := quickstart(t, "").CombinedOutput()
 	require.Error(t, err)
-	require.Contains(t, out, "Set DATABASE_URL and KAFKA_BROKERS")
+	require.Contains(t, string(out), "Set DATABASE_URL and KAFKA_BROKERS")
 }
