@@ -17,18 +17,23 @@ import (
 	"github.com/millrace-go/millrace/internal/devstack"
 )
 
-// startBroker does nothing if the trial has a broker. kfake gets files, as Kafka has:
-// in memory, its growing log would take a third of a relay's time, and unevenly.
+// startBroker does nothing if the trial has a broker.
 func (t *trial) startBroker() error {
-	if t.stack.apache != nil {
+	if t.brokers == nil && t.stack.apache != nil {
 		t.brokers = t.stack.apache.Brokers
 	}
 	if t.brokers != nil {
 		return nil
 	}
+	return t.startFakeBroker()
+}
+
+// startFakeBroker gives kfake files, as Kafka has: in memory, its growing log would
+// take a third of a relay's time, and unevenly.
+func (t *trial) startFakeBroker(opts ...kfake.Opt) error {
 	dir := filepath.Join(t.stack.dir, t.name)
 	t.cleanup(func() error { return os.RemoveAll(dir) })
-	fake, err := devstack.StartFakeKafka(kfake.DataDir(dir))
+	fake, err := devstack.StartFakeKafka(append(opts, kfake.DataDir(dir))...)
 	if err != nil {
 		return err
 	}

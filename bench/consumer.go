@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace/kafka/wmkafka"
 	"github.com/millrace-go/millrace/middleware"
 )
 
@@ -47,6 +48,23 @@ var (
 
 	ourConsumerWithoutInbox = millraceConsumer("Without the inbox: the same, with DisableInbox.",
 		middleware.Config{DisableInbox: true}, 0, oneAtATime)
+
+	ourConsumerOnSarama = consumer{
+		settings: "Consumer through watermill-kafka: wmkafka's subscriber and middleware on their defaults.",
+		route: func(_ context.Context, t *trial, pool *pgxpool.Pool, router *message.Router, a *accounts) error {
+			once, err := middleware.New(pool, middleware.Config{Consumer: consumerName, Schema: t.name, Logger: t.log})
+			if err != nil {
+				return err
+			}
+			topic := a.topicNames[0]
+			sub, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: t.brokers, Group: topic, Logger: t.log})
+			if err != nil {
+				return err
+			}
+			router.AddConsumerHandler(handlerName(0), topic, once.Subscriber(sub), once.Handle(a.handle))
+			return nil
+		},
+	}
 
 	ourConsumerOnStd = consumer{
 		settings: "Consumer on database/sql: middleware.NewSQL, on pgx's driver.",

@@ -3,12 +3,8 @@ package main
 import (
 	"context"
 	"database/sql"
-	"io"
 	"net"
-	"net/url"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -79,56 +75,4 @@ func (c *countedConn) Read(p []byte) (int, error) {
 		c.trips.Add(1)
 	}
 	return c.Conn.Read(p)
-}
-
-// distantPool returns a pool behind a loopback proxy that adds delay to each round trip.
-func (t *trial) distantPool(ctx context.Context, delay time.Duration) (*pgxpool.Pool, error) {
-	address, err := url.Parse(t.stack.postgres.URL)
-	if err != nil {
-		return nil, err
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	server := address.Host
-	t.background(ctx, func(ctx context.Context) error {
-		var links sync.WaitGroup
-		defer links.Wait()
-		context.AfterFunc(ctx, func() { listener.Close() })
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return err
-			}
-			links.Go(func() { link(ctx, client, server, delay) })
-		}
-	})
-	address.Host = listener.Addr().String()
-	return t.connect(ctx, address.String())
-}
-
-// link delays requests only: timers are too coarse for half of the delay each way.
-// The client learns of any error from its closed connection.
-func link(ctx context.Context, client net.Conn, address string, delay time.Duration) {
-	defer client.Close()
-	defer context.AfterFunc(ctx, func() { client.Close() })()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	var answers sync.WaitGroup
-	answers.Go(func() {
-		_, _ = io.Copy(client, server)
-		client.Close()
-	})
-	for request := make([]byte, 256<<10); err == nil; {
-		var n int
-		if n, err = client.Read(request); err == nil {
-			time.Sleep(delay)
-			_, err = server.Write(request[:n])
-		}
-	}
-	server.Close()
-	answers.Wait()
 }

@@ -1,5 +1,7 @@
 package main
 
+import "time"
+
 func init() {
 	g := group{name: "shapes", rank: 70, optional: true}
 	add := func(name string, ours, stock *side) {
@@ -43,5 +45,12 @@ func init() {
 		write("forwarder's publisher, database/sql", quickOutbox, throughStd, writers, stream))
 	add("database-sql/consumer", consume("consumer, database/sql", ourConsumerOnStd, stream),
 		consume("stock consumer, database/sql", stockConsumerOnStd, stream))
+	add("watermill-kafka/consumer", consume("consumer through watermill-kafka", ourConsumerOnSarama, stream), consume("stock consumer", stockConsumer, stream))
+
+	away, few := func(s *side) *side { return distant(s, time.Millisecond) }, standard(4_000)
+	add("1ms-away/relay", away(drain("relay", ourOutbox, standard(100_000))), away(drain("tuned forwarder", quickOutbox, few)))
+	add("1ms-away/consumer", away(consume("consumer", ourConsumer, stream)), away(consume("stock consumer", stockConsumer, few)))
+	add("1ms-away/write", away(write("Writer.Add", ourOutbox, throughPgx, writers, few)),
+		away(write("forwarder's publisher", quickOutbox, throughPgx, writers, few)))
 	register(g)
 }
