@@ -15,6 +15,8 @@
 // again until it goes through; other keys carry on.
 //
 // The relay polls the table, or in [ModeWAL] streams it by logical replication.
+// An event with a Delay waits until it is due, and [Writer.Cancel] can take it back.
+// A [Store] shows what is pending or parked, and retries, discards or resends it.
 //
 // Use [SQL] for a transaction of database/sql or watermill-sql, and
 // [Writer.Publisher] where a Watermill publisher is wanted. Package middleware

@@ -24,7 +24,7 @@ var targets sync.Map // Writer → *target
 func (w Writer) target() (*target, error) {
 	stored, ok := targets.Load(w)
 	if !ok {
-		s, err := w.schema()
+		s, err := parseSchema(w.Schema)
 		if err != nil {
 			return nil, err
 		}

@@ -47,7 +47,7 @@ func (l *lease) acquire(ctx context.Context) (saved position, ok bool, err error
 		WHERE lease.token = $1 OR lease.expires_at <= clock_timestamp()`,
 		l.token, token, fmt.Sprintf("%s, process %d", host, os.Getpid()), l.duration).Count(&taken)
 	b.Queue(`SELECT high, lower(gap), upper(gap)
-		FROM (SELECT * FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1) saved LEFT JOIN unnest(gaps) gap ON true
+		FROM `+savedCursor+` saved LEFT JOIN unnest(gaps) gap ON true
 		WHERE EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1) ORDER BY 2`, token,
 	).Each(func(row pg.Row) error {
 		var from, to *int64

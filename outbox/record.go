@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Record is an event on its way to a broker.
@@ -42,3 +43,21 @@ type BatchPublisher interface {
 // its topic, a permission) and not about the broker's health. The relay parks
 // such an event at once and moves on.
 var ErrRefused = errors.New("refused by the broker")
+
+// TopicInfo is what a broker says about a topic. kafka.Publisher supplies it.
+type TopicInfo struct {
+	Name string
+	// Missing: it does not exist. Err is any other reason for which the rest is not known.
+	Missing bool
+	Err     error
+	// Replicas is the least that any partition has, and MinInSync how many must have
+	// a record before it is acknowledged.
+	Replicas, MinInSync int
+	// UncleanElection: a replica that lacks acknowledged records may become the leader.
+	UncleanElection bool
+	// MaxBytes is the limit on a record's size, and PublisherMaxBytes the publisher's own.
+	MaxBytes, PublisherMaxBytes int
+	Compacted                   bool
+	// Retention is negative if records are kept for ever.
+	Retention time.Duration
+}

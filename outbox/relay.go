@@ -61,7 +61,7 @@ const minLease = 100 * time.Millisecond
 // one that is also a [BatchPublisher]. Publish must return only once the broker
 // has the message. The relay closes neither the pool nor the publisher.
 func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
-	schema, err := Writer{Schema: cfg.Schema}.schema()
+	schema, err := parseSchema(cfg.Schema)
 	if err != nil {
 		return nil, err
 	}

@@ -19,9 +19,9 @@ func (t *term) pruner() func(context.Context) (bool, error) {
 		b := t.schema.Begin()
 		b.Queue(`WITH oldest AS (
 				SELECT seq, created_at >= now() - $2::interval AS young,
-					sum(coalesce(length(payload), 0)) OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+					sum(length(headers) + coalesce(length(payload), 0)) OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
 				FROM {schema}.outbox
-				WHERE seq > $1 AND seq < (SELECT coalesce(lower(gaps), high + 1) FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)
+				WHERE seq > $1 AND seq < (SELECT coalesce(lower(gaps), high + 1) FROM `+savedCursor+` saved)
 				ORDER BY seq LIMIT $3
 			), deleted AS (
 				DELETE FROM {schema}.outbox WHERE seq > $1

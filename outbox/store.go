@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -16,17 +15,14 @@ type Store struct {
 	schema pg.Schema
 }
 
-// NewStore returns that of a schema, millrace.DefaultSchema if it is empty.
+// NewStore returns the store of a schema, millrace.DefaultSchema if it is empty.
 func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("outbox: the pool is nil")
 	}
-	parsed, err := pg.ParseSchema(schema)
+	parsed, err := parseSchema(schema)
 	if err != nil {
-		return nil, fmt.Errorf("outbox: %w", err)
+		return nil, err
 	}
 	return &Store{pg.Pgx(pool), parsed}, nil
 }
-
-// savedCursor is the cursor's row, found past the old versions that a long snapshot keeps.
-const savedCursor = `(SELECT * FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)`

@@ -89,21 +89,3 @@ func (s *Store) Topics(ctx context.Context, format Format) ([]string, error) {
 	}
 	return slices.Sorted(maps.Keys(topics)), nil
 }
-
-// TopicInfo is what a broker says about a topic. kafka.Publisher supplies it.
-type TopicInfo struct {
-	Name string
-	// Missing: it does not exist. Err is any other reason for which the rest is not known.
-	Missing bool
-	Err     error
-	// Replicas is the least that any partition has, and MinInSync how many must have
-	// a record before it is acknowledged.
-	Replicas, MinInSync int
-	// UncleanElection: a replica that lacks acknowledged records may become the leader.
-	UncleanElection bool
-	// MaxBytes is the limit on a record's size, and PublisherMaxBytes the publisher's own.
-	MaxBytes, PublisherMaxBytes int
-	Compacted                   bool
-	// Retention is negative if records are kept for ever.
-	Retention time.Duration
-}

@@ -2,40 +2,36 @@ package outbox_test
 
 import (
 	"context"
-	"log"
-	"os"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/devstack"
 	"github.com/millrace-go/millrace/outbox"
 )
 
 func ExampleWALConfig() {
-	ctx := context.Background()
-	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL")) // through PgBouncer
-	if err != nil {
-		log.Fatal(err)
-	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	server, err := devstack.StartPostgres(ctx, devstack.PostgresConfig{}) // has wal_level = logical
+	check(err)
+	defer server.Close()
+	pool, err := pgxpool.New(ctx, server.URL)
+	check(err)
 	defer pool.Close()
-	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: []string{"localhost:9092"}})
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(millrace.Migrate(ctx, pool, millrace.MigrateConfig{}))
+	_, err = pool.Exec(ctx, orderPlaced)
+	check(err)
+	publisher := printer(stop)
 	defer publisher.Close()
 
-	direct, err := pgxpool.ParseConfig(os.Getenv("WAL_DATABASE_URL"))
-	if err != nil {
-		log.Fatal(err)
-	}
+	direct, err := pgxpool.ParseConfig(server.URL) // the server's own address, and not PgBouncer's
+	check(err)
 	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
 		Mode: outbox.ModeWAL,
 		WAL:  outbox.WALConfig{Connection: direct}, // only if the pool cannot replicate
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	if err := relay.Run(ctx); err != nil {
-		log.Fatal(err)
-	}
+	check(err)
+	check(relay.Run(ctx))
+	// Output: event-1 order-1 placed
 }

@@ -43,7 +43,7 @@ type walSource struct {
 }
 
 func newWALSource(pool *pgxpool.Pool, cfg RelayConfig) (*walSource, error) {
-	schema, err := Writer{Schema: cfg.Schema}.schema()
+	schema, err := parseSchema(cfg.Schema)
 	if err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 // Cancel takes back the delayed event with this id when tx commits. It reports
 // false if there is none, as when the event has already fallen due.
 func (w Writer) Cancel(ctx context.Context, tx Tx, id string) (bool, error) {
-	schema, err := w.schema()
+	schema, err := parseSchema(w.Schema)
 	if err != nil || !pg.IsText(id) {
 		return false, err
 	}
@@ -64,12 +64,4 @@ func (w Writer) Cancel(ctx context.Context, tx Tx, id string) (bool, error) {
 		return false, fmt.Errorf("outbox: cancel event %q: %w", id, pg.Explain(err))
 	}
 	return tag.RowsAffected() > 0, nil
-}
-
-func (w Writer) schema() (pg.Schema, error) {
-	schema, err := pg.ParseSchema(w.Schema)
-	if err != nil {
-		return "", fmt.Errorf("outbox: %w", err)
-	}
-	return schema, nil
 }
