@@ -32,7 +32,7 @@ func (e *Env) holdUps() []string {
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	require.NoError(e.t, err)
 	if len(lines) == 0 {
-		return []string{"no event is unsent, and the inbox has no failed message; is the router running, with a handler on the topic?"}
+		return []string{"no event is unsent, and the inbox has no failed message; is the router running, with a handler on the topic? Give it a logger to see its errors"}
 	}
 	return lines
 }
