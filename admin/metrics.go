@@ -43,6 +43,7 @@ var gauges = []gauge{
 			r(float64(c.Count), attribute.String("status", string(c.Status)))
 		}
 	}},
+	{"sagas.overdue.age", "s", "Time for which a saga has been due with no orchestrator looking at it", func(s Status, r report) { r(s.Age(s.OldestUnwatched).Seconds()) }},
 	{"table.size", "By", "Size of a table with its indexes", eachTable(func(t Table) int64 { return t.Bytes })},
 	{"table.rows", "{row}", "PostgreSQL's estimate of a table's rows", eachTable(func(t Table) int64 { return t.Rows })},
 }

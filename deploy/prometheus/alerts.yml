@@ -62,6 +62,13 @@ groups:
           summary: '{{ $value }} sagas of {{ $labels.schema }} wait for their definition.'
           action: millrace sagas list --status waiting --schema {{ $labels.schema }}
 
+      - alert: MillraceNoOrchestrator
+        expr: max by (database, schema) (millrace_sagas_overdue_age_seconds) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: No orchestrator has looked at a saga of {{ $labels.schema }} for {{ $value | humanizeDuration }}.
+          action: millrace sagas list --status running --schema {{ $labels.schema }}
+
       # A dead letter holds its key too, and has an alert of its own.
       - alert: MillraceKeyHeld
         expr: |

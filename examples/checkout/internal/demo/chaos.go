@@ -104,8 +104,8 @@ func (p *processes) runOnce(ctx context.Context, part string) error {
 		status = cmd.Wait()
 	}()
 
-	// It is spared until it has had time to take over from the last: kfake waits a
-	// whole minute for a consumer that dies while it is joining its group.
+	// It is spared until it has had time to take over from the last: kfake waits out
+	// the whole rebalance timeout for a consumer that dies while it is joining its group.
 	var doom chan struct{}
 	for joined := time.After(p.shop.SessionTimeout + 2*time.Second); ; {
 		select {

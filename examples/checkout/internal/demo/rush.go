@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// patience is how long the demo waits when nothing moves. A rebalance can take a minute.
+	// patience is how long the demo waits when nothing moves. It allows for a few rebalances.
 	patience = 2 * time.Minute
 	// underWay bounds the unfinished orders, so that none times out in a queue.
 	underWay = 100
