@@ -31,7 +31,7 @@ type matches struct {
 var (
 	retryParked = repair{
 		"parked", "parked event", false, "The relay will try their keys now, each in order.",
-		"A running relay tries them within a second.", matchParked,
+		"A running relay tries each within a second.", matchParked,
 	}
 	discardParked = repair{
 		"parked", "parked event", true, "A discarded event is never sent, and cannot be brought back. The events behind it go on.",

@@ -18,11 +18,11 @@ func deadLettersCommand() *cobra.Command {
 	},
 		deadLettersList(), deadLettersShow(),
 		deadLettersRepair("Give dead letters a new set of attempts", (*inbox.Store).Retry, repair{
-			verb: "retry", done: "Scheduled", after: "A running consumer takes them up, each before the messages behind it.",
+			verb: "retry", done: "Scheduled", after: "A running consumer takes each up, before the messages behind it.",
 		}),
 		deadLettersRepair("Delete dead letters for good", (*inbox.Store).Discard, repair{
-			verb: "discard", done: "Discarded", after: "The messages behind them go on.",
-			warning: "They will never be handled, even if they are sent again, and this cannot be undone.",
+			verb: "discard", done: "Discarded", after: "The messages that waited go on.",
+			warning: "What is discarded is never handled, even if it is sent again, and this cannot be undone.",
 		}))
 }
 

@@ -16,11 +16,11 @@ func parkedCommand() *cobra.Command {
 	return group(&cobra.Command{Use: "parked", Short: "List, show, retry and discard events that the broker refused"},
 		parkedList(), parkedShow(),
 		parkedRepair("Have the relay try parked events now", (*outbox.Store).RetryParked, repair{
-			verb: "retry", done: "Scheduled", after: "A running relay tries them within a second, each key in order.",
+			verb: "retry", done: "Scheduled", after: "A running relay tries each within a second, in the order of its key.",
 		}),
 		parkedRepair("Delete parked events for good", (*outbox.Store).DiscardParked, repair{
-			verb: "discard", done: "Discarded", after: "The events behind them go on.",
-			warning: "They will never be sent, and this cannot be undone.",
+			verb: "discard", done: "Discarded", after: "The events that waited go on.",
+			warning: "What is discarded is never sent, and this cannot be undone.",
 		}))
 }
 

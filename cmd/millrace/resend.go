@@ -15,8 +15,8 @@ import (
 func resendCommand() *cobra.Command {
 	var pick outbox.Resend
 	r := repair{
-		verb: "resend", done: "Queued", noun: "event", after: "A running relay sends them again.",
-		warning: "They will arrive after newer events of their keys. Consumers that have handled them drop them; any other reader sees them again.",
+		verb: "resend", done: "Queued", noun: "event", after: "A running relay sends each again.",
+		warning: "A resent event arrives after newer events of its key. Consumers that have handled it drop it; any other reader sees it again.",
 	}
 	cmd := operate(&cobra.Command{
 		Use:   "resend",

@@ -130,7 +130,7 @@ func sagasShow() *cobra.Command {
 
 func sagasResume() *cobra.Command {
 	var all bool
-	r := repair{verb: "resume", done: "Resumed", noun: "stuck saga", after: "A running orchestrator takes them up."}
+	r := repair{verb: "resume", done: "Resumed", noun: "stuck saga", after: "A running orchestrator takes each up."}
 	cmd := operate(&cobra.Command{
 		Use: "resume {NAME ID | --all [NAME]}", Short: "Give stuck sagas a new set of attempts", Args: arguments(0, 2),
 		Example: "  millrace sagas resume checkout order-1042\n  millrace sagas resume --all checkout",
