@@ -29,8 +29,8 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 	for name, pattern := range map[string]string{
 		"outbox":   `^(relay|write|latency|backlog)/`,
 		"consumer": `^(consumer|inbox|claims|end-to-end)/`,
-		"metrics":  `^metrics/(relay|consumer|batch)`,
-		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql)/`,
+		"metrics":  `^metrics/`,
+		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql|watermill-kafka|1ms-away)/`,
 		"saga":     `^saga/`,
 		"http":     `^http/`,
 	} {

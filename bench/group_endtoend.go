@@ -11,7 +11,11 @@ import (
 
 func init() {
 	ours, stock := endToEnds("", standard(15_000))
-	register(group{name: "end-to-end", rank: 60, measures: []measure{{"sustained", perSecond, ours, stock, atLeast(2)}}})
+	batched := endToEnd("Millrace, batch handler", pruningOutbox, batchConsumer((*accounts).handleEach), standard(15_000))
+	register(group{name: "end-to-end", rank: 60, measures: []measure{
+		{"sustained", perSecond, ours, stock, atLeast(2)},
+		{"batch-loop", perSecond, batched, stock, target{}},
+	}})
 }
 
 const (
@@ -20,9 +24,10 @@ const (
 	window = 1_000
 )
 
+var pruningOutbox = millraceOutbox("Relay with clean-up: the defaults, and a Retention of one second.", retention, newPublisher)
+
 func endToEnds(suffix string, shape shape) (ours, stock *side) {
-	pruning := millraceOutbox("Relay with clean-up: the defaults, and a Retention of one second.", retention, newPublisher)
-	return endToEnd("Millrace"+suffix, pruning, ourConsumer, shape), endToEnd("tuned Watermill"+suffix, pruned(quickOutbox), stockConsumer, shape)
+	return endToEnd("Millrace"+suffix, pruningOutbox, ourConsumer, shape), endToEnd("tuned Watermill"+suffix, pruned(quickOutbox), stockConsumer, shape)
 }
 
 // pruned adds the clean-up that watermill-sql leaves to its user.
