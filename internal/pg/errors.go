@@ -48,10 +48,10 @@ func fatal(err error) bool {
 	return errors.As(err, &e) && e.Fatal()
 }
 
-// TimedOut reports that the server gave up on a statement or on a lock.
+// TimedOut reports that the server gave up on a statement, a lock or a transaction.
 func TimedOut(err error) bool {
 	state := State(err)
-	return state == "57014" || state == "55P03"
+	return state == "57014" || state == "55P03" || state == "25P03" || state == "25P04"
 }
 
 // Misconfigured reports an error that waiting will not mend: a missing

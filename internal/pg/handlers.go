@@ -34,7 +34,11 @@ func (db pgxDB) Handlers() *Handlers {
 	cfg := db.pool.Config()
 	h := &Handlers{slots: slotsOf(db.pool, int(cfg.MaxConns)), db: db}
 	// A hook may set a connection up for one message's context, such as its tenant.
-	if cfg.PrepareConn == nil && cfg.BeforeAcquire == nil && cfg.AfterRelease == nil { //nolint:staticcheck // pgx still calls it
+	hooked := cfg.PrepareConn != nil || cfg.BeforeAcquire != nil || cfg.AfterRelease != nil //nolint:staticcheck // pgx still calls it
+	// This mode prepares a whole batch before any of it runs. The next one's statement
+	// would be prepared inside this transaction, under a role that the handler may have set.
+	describes := cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec
+	if !hooked && !describes {
 		h.hold, h.spare = maxHold, func() bool { return db.pool.Stat().AcquiredConns() < cfg.MaxConns }
 	}
 	return h
@@ -101,7 +105,7 @@ func (t *handlerTx) Commit(ctx context.Context, last ...*Statement) error {
 	if !committed {
 		return err
 	}
-	if own.endLoan(); err == nil {
+	if err == nil {
 		t.passed = slots.pass(next, &handlerTx{Tx: &pgxTx{conn: own.conn}, from: t.from, firstSQL: t.firstSQL, acquired: t.acquired})
 	}
 	return nil

@@ -120,31 +120,49 @@ func (d *desk) outside(sql string) pgx.Tx {
 	return tx
 }
 
-func TestAPassedConnectionHasATransactionOfItsOwn(t *testing.T) {
+// eachMode runs a test on a desk of one slot in each of pgx's modes.
+func eachMode(t *testing.T, test func(t *testing.T, d *desk)) {
 	t.Parallel()
 	for _, mode := range []pgx.QueryExecMode{
 		pgx.QueryExecModeCacheStatement, pgx.QueryExecModeCacheDescribe, pgx.QueryExecModeDescribeExec, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol,
 	} {
 		t.Run(mode.String(), func(t *testing.T) {
-			d := newDesk(t, 1, func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode })
-			first := d.begin("a")
-			lockTimeout := d.setting(first.lent, "lock_timeout")
-			d.exec(first.lent, `SET LOCAL work_mem = '77MB'`)
-			next := d.queue("b", pgx.TxOptions{IsoLevel: pgx.Serializable})
-			require.NoError(t, d.commit(first))
-
-			second := next()
-			assert.EqualValues(t, 1, d.pool.Stat().AcquireCount())
-			assert.Equal(t, claims.Fresh, second.event.Verdict)
-			assert.Equal(t, "serializable", d.setting(second.lent, "transaction_isolation"))
-			assert.Equal(t, lockTimeout, d.setting(second.lent, "lock_timeout"))
-			assert.NotEqual(t, "77MB", d.setting(second.lent, "work_mem"))
-			_, err := first.lent.Exec(t.Context(), "SELECT")
-			require.ErrorIs(t, err, pgx.ErrTxClosed)
-			second.Close()
-			assert.Equal(t, "a", d.claimed())
+			test(t, newDesk(t, 1, func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode }))
 		})
 	}
+}
+
+func TestAPassedConnectionHasATransactionOfItsOwn(t *testing.T) {
+	eachMode(t, func(t *testing.T, d *desk) {
+		first := d.begin("a")
+		lockTimeout := d.setting(first.lent, "lock_timeout")
+		d.exec(first.lent, `SET LOCAL work_mem = '77MB'`)
+		next := d.queue("b", pgx.TxOptions{IsoLevel: pgx.Serializable})
+		require.NoError(t, d.commit(first))
+
+		second := next()
+		passes := d.pool.Config().ConnConfig.DefaultQueryExecMode != pgx.QueryExecModeDescribeExec
+		assert.Equal(t, passes, d.pool.Stat().AcquireCount() == 1)
+		assert.Equal(t, claims.Fresh, second.event.Verdict)
+		assert.Equal(t, "serializable", d.setting(second.lent, "transaction_isolation"))
+		assert.Equal(t, lockTimeout, d.setting(second.lent, "lock_timeout"))
+		assert.NotEqual(t, "77MB", d.setting(second.lent, "work_mem"))
+		_, err := first.lent.Exec(t.Context(), "SELECT")
+		require.ErrorIs(t, err, pgx.ErrTxClosed)
+		second.Close()
+		assert.Equal(t, "a", d.claimed())
+	})
+}
+
+func TestAHandlersRoleNeedsNoRightToTheNextClaim(t *testing.T) {
+	eachMode(t, func(t *testing.T, d *desk) {
+		first := d.begin("a")
+		d.exec(first.lent, `SET LOCAL ROLE pg_monitor`)
+		next := d.queue("b", pgx.TxOptions{})
+		assert.NoError(t, d.commit(first))
+		require.NoError(t, d.commit(next()))
+		assert.Equal(t, "a b", d.claimed())
+	})
 }
 
 func TestARepeatBehindItsOriginalsCommitIsADuplicate(t *testing.T) {
@@ -160,34 +178,36 @@ func TestARepeatBehindItsOriginalsCommitIsADuplicate(t *testing.T) {
 const deferredUnique = `CREATE TABLE {schema}.seats (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)`
 
 func TestAFailedCommitIsNotTheNextHandlersFailure(t *testing.T) {
-	d := newDesk(t, 1)
-	d.Exec(t, deferredUnique)
-	first := d.begin("a")
-	d.exec(first.lent, `INSERT INTO {schema}.seats VALUES (1), (1)`)
-	next := d.queue("b", pgx.TxOptions{})
-	assert.Equal(t, "23505", pg.State(d.commit(first)))
-	require.NoError(t, d.commit(next()))
-	assert.Equal(t, "b", d.claimed())
+	eachMode(t, func(t *testing.T, d *desk) {
+		d.Exec(t, deferredUnique)
+		first := d.begin("a")
+		d.exec(first.lent, `INSERT INTO {schema}.seats VALUES (1), (1)`)
+		next := d.queue("b", pgx.TxOptions{})
+		assert.Equal(t, "23505", pg.State(d.commit(first)))
+		require.NoError(t, d.commit(next()))
+		assert.Equal(t, "b", d.claimed())
+	})
 }
 
 func TestAClaimThatMustWaitDoesNotHoldBackTheCommitBeforeIt(t *testing.T) {
-	d := newDesk(t, 1)
-	zombie := d.outside(`INSERT INTO {schema}.processed_events (consumer, event_id) VALUES ('desk', 'b')`)
-	first := d.begin("a")
-	next := d.queue("b", pgx.TxOptions{})
-	committed := make(chan error, 1)
-	go func() { committed <- first.Commit(t.Context()) }()
-	select {
-	case err := <-committed:
-		require.NoError(t, err)
-	case <-time.After(patience):
-		assert.Fail(t, "the commit waited for another event's claim")
-	}
-	require.NoError(t, zombie.Commit(t.Context()))
-	first.Close()
-	second := next()
-	defer second.Close()
-	assert.Equal(t, claims.Duplicate, second.event.Verdict)
+	eachMode(t, func(t *testing.T, d *desk) {
+		zombie := d.outside(`INSERT INTO {schema}.processed_events (consumer, event_id) VALUES ('desk', 'b')`)
+		first := d.begin("a")
+		next := d.queue("b", pgx.TxOptions{})
+		committed := make(chan error, 1)
+		go func() { committed <- first.Commit(t.Context()) }()
+		select {
+		case err := <-committed:
+			require.NoError(t, err)
+		case <-time.After(patience):
+			assert.Fail(t, "the commit waited for another event's claim")
+		}
+		require.NoError(t, zombie.Commit(t.Context()))
+		first.Close()
+		second := next()
+		defer second.Close()
+		assert.Equal(t, claims.Duplicate, second.event.Verdict)
+	})
 }
 
 func TestACommitThatMustWaitDoesNotHoldBackTheNextHandler(t *testing.T) {

@@ -38,7 +38,7 @@ type pgxTx struct {
 	conn *pgxpool.Conn
 	// begin goes out with the first statements, and is then cleared.
 	begin string
-	lent  *lentTx
+	lent  *loan
 }
 
 func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
@@ -48,6 +48,7 @@ func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
 var (
 	errEnded   = errors.New("the transaction was ended by a COMMIT or ROLLBACK statement; leave both to Millrace")
 	errAborted = errors.New("a statement failed and its error was not returned, so the transaction cannot commit")
+	errBusy    = errors.New("rows or batch results were left open, so the transaction cannot commit; close them before returning")
 )
 
 func (t *pgxTx) Commit(ctx context.Context, last ...*Statement) error {
@@ -57,7 +58,11 @@ func (t *pgxTx) Commit(ctx context.Context, last ...*Statement) error {
 
 // commit sends last, COMMIT and after. Once it has committed, an error is of those after.
 func (t *pgxTx) commit(ctx context.Context, last []*Statement, after ...*Statement) (committed bool, err error) {
-	switch status := t.conn.Conn().PgConn().TxStatus(); {
+	t.endLoan(ctx)
+	conn := t.conn.Conn().PgConn()
+	switch status := conn.TxStatus(); {
+	case conn.IsBusy():
+		return false, errBusy
 	case status == 'E':
 		return false, errAborted
 	case status == 'I' && t.begin == "":
@@ -110,24 +115,26 @@ const rollbackTimeout = 2 * time.Second
 func (t *pgxTx) Close() (lost bool) {
 	// The pool destroys a connection that comes back busy or in a transaction.
 	defer t.conn.Release()
-	t.endLoan()
 	conn := t.conn.Conn().PgConn()
-	if !conn.IsClosed() && !conn.IsBusy() && conn.TxStatus() != 'I' {
-		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
-		defer cancel()
+	if conn.TxStatus() == 'I' && (t.lent == nil || t.lent.over.Load()) {
+		return conn.IsClosed()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
+	defer cancel()
+	if t.endLoan(ctx); !conn.IsClosed() && !conn.IsBusy() {
 		_ = conn.Exec(ctx, "ROLLBACK").Close()
 	}
 	return conn.IsClosed()
 }
 
 func (t *pgxTx) Lend(ctx context.Context) any {
-	t.lent = &lentTx{ctx: ctx, conn: t.conn.Conn()}
-	return t.lent
+	t.lent = &loan{ctx: ctx, conn: t.conn.Conn()}
+	return &lentTx{loan: t.lent}
 }
 
-func (t *pgxTx) endLoan() {
+func (t *pgxTx) endLoan(ctx context.Context) {
 	if t.lent != nil {
-		t.lent.over.Store(true)
+		t.lent.end(ctx)
 	}
 }
 
