@@ -62,11 +62,13 @@ var (
 // their end: handled, found to be repeats, stored, or with an error for the router.
 func (c *core) process(ctx context.Context, group []*delivery, work work) {
 	var conflicts, losses, outages int
+	var unanswered error // a COMMIT's, while the claim is asked what became of it
 	for len(group) > 0 {
 		t := c.try(ctx, group, work)
 		group = t.open
 		switch {
 		case t.err == nil && t.aside == nil && !t.probation:
+			c.fail(ctx, group, unanswered)
 			return
 		case t.aside != nil:
 			c.setAside(ctx, t.aside)
@@ -93,15 +95,23 @@ func (c *core) process(ctx context.Context, group []*delivery, work work) {
 			c.process(ctx, group[:len(group)/2], work)
 			c.process(ctx, group[len(group)/2:], work)
 			return
+		case t.committing && t.lost:
+			// It may have committed, and a dead letter would say that it had no effect.
+			work, unanswered = nil, t.err
 		default:
-			aside := make([]sidelined, len(group))
-			for i, d := range group {
-				aside[i] = sidelined{delivery: d, err: t.err, attempted: true}
-			}
-			c.setAside(ctx, aside)
+			c.fail(ctx, group, t.err)
 			return
 		}
 	}
+}
+
+// fail counts an attempt against each delivery, if there is any.
+func (c *core) fail(ctx context.Context, group []*delivery, err error) {
+	aside := make([]sidelined, len(group))
+	for i, d := range group {
+		aside[i] = sidelined{delivery: d, err: err, attempted: true}
+	}
+	c.setAside(ctx, aside)
 }
 
 func skip(group []*delivery, err error) {
@@ -139,11 +149,12 @@ type outcome struct {
 	probation bool
 
 	err error
-	// ran: the error came after the claim. lost: the connection is gone. late: the
-	// handler's time had run out, which is also how a connection is closed.
-	ran, lost, late bool
+	// ran: the error came after the claim, and committing: after the handler too. lost: the
+	// connection is gone. late: the handler's time had run out, which also closes a connection.
+	ran, committing, lost, late bool
 }
 
+// try runs one transaction. Without work it only finds which deliveries are still open.
 func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome) {
 	events := make([]*claims.Event, len(group))
 	for i, d := range group {
@@ -175,19 +186,20 @@ func (c *core) try(ctx context.Context, group []*delivery, work work) (t outcome
 			}
 		}
 	}
-	if t.aside != nil || t.probation || len(t.open) == 0 {
+	if t.aside != nil || t.probation || len(t.open) == 0 || work == nil {
 		return t
 	}
 
 	ctx, stopTimeout := startTimeout(ctx, t.open)
 	ctx, run := c.meters.start(ctx, t.open)
 	last, err := work(ctx, tx.Lend(ctx), t.open)
-	if err == nil {
+	committing := err == nil
+	if committing {
 		err = tx.Commit(ctx, last...)
 	}
 	run.end(err)
 	if late := stopTimeout(); err != nil {
-		return outcome{open: t.open, err: err, ran: true, late: late || errors.Is(err, context.DeadlineExceeded)}
+		return outcome{open: t.open, err: err, ran: true, committing: committing, late: late || errors.Is(err, context.DeadlineExceeded)}
 	}
 	return outcome{}
 }
