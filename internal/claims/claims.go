@@ -91,7 +91,8 @@ func NewEvent(id string, at time.Time) Event {
 	if at.Unix() <= 0 {
 		return Event{ID: pg.Name(id)}
 	}
-	return Event{ID: pg.Name(id), Time: &at}
+	// Drivers differ over nanoseconds, and lib/pq sends zones that PostgreSQL refuses.
+	return Event{ID: pg.Name(id), Time: new(at.UTC().Truncate(time.Microsecond))}
 }
 
 // Claim returns the statement that claims events, whose ids differ, for a
