@@ -5,35 +5,33 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log"
+	"log/slog"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
 )
 
-// What a service has already.
-var (
-	pool      *pgxpool.Pool
-	router    *message.Router
-	sub       message.Subscriber
-	once      *middleware.Once
-	processor *cqrs.EventProcessor
-	gateway   interface {
-		Charge(ctx context.Context, idempotencyKey string, cents int) error
-	}
-	errRateLimited = errors.New("rate limited")
-)
+const stockTable = `CREATE TABLE stock (sku text PRIMARY KEY, reserved int); INSERT INTO stock VALUES ('lamp', 0)`
 
 func Example() {
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	router, sub := newRouter()
+
 	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
 	if err != nil {
 		log.Fatal(err)
@@ -46,9 +44,25 @@ func Example() {
 			}
 			return events.Add(ctx, tx, outbox.Event{Topic: "reserved", Key: millrace.Key(msg), Payload: msg.Payload})
 		}))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", []byte("lamp")))
+	show(pool, "SELECT reserved || ' reserved' FROM stock")
+	show(pool, "SELECT 'an event for ' || topic FROM millrace.outbox")
+	// Output:
+	// 1 reserved
+	// an event for reserved
 }
 
 func ExampleHandler() {
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	router, sub := newRouter()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
+	if err != nil {
+		log.Fatal(err)
+	}
+
 	router.AddMiddleware(once.Middleware)
 	router.AddHandler("reserve", "orders", once.Subscriber(sub), "reserved", nil, middleware.Handler(
 		func(ctx context.Context, tx pgx.Tx, msg *message.Message) ([]*message.Message, error) {
@@ -57,13 +71,37 @@ func ExampleHandler() {
 			reserved.Metadata.Set(millrace.MetaKey, millrace.Key(msg))
 			return []*message.Message{reserved}, err
 		}))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", []byte("lamp")))
+	show(pool, "SELECT 'an event for ' || topic FROM millrace.outbox")
+	// Output: an event for reserved
 }
 
 func ExampleInTx() {
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	router, sub := newRouter()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
+	if err != nil {
+		log.Fatal(err)
+	}
 	type OrderPlaced struct{ SKU string }
+	marshaler := cqrs.JSONMarshaler{}
+	processor, err := cqrs.NewEventProcessorWithConfig(router, cqrs.EventProcessorConfig{
+		Marshaler:              marshaler,
+		GenerateSubscribeTopic: func(cqrs.EventProcessorGenerateSubscribeTopicParams) (string, error) { return "orders", nil },
+		SubscriberConstructor: func(cqrs.EventProcessorSubscriberConstructorParams) (message.Subscriber, error) {
+			return once.Subscriber(sub), nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
 	// The processor's SubscriberConstructor returns once.Subscriber(sub).
 	router.AddMiddleware(once.Middleware)
-	err := processor.AddHandlers(cqrs.NewEventHandler("reserve", middleware.InTx(
+	err = processor.AddHandlers(cqrs.NewEventHandler("reserve", middleware.InTx(
 		func(ctx context.Context, tx pgx.Tx, e *OrderPlaced) error {
 			_, err := tx.Exec(ctx, "UPDATE stock SET reserved = reserved + 1 WHERE sku = $1", e.SKU)
 			return err
@@ -71,10 +109,24 @@ func ExampleInTx() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer start(router)()
+
+	placed, err := marshaler.Marshal(OrderPlaced{SKU: "lamp"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	publishTwice(sub, "orders", placed)
+	show(pool, "SELECT reserved || ' reserved' FROM stock")
+	// Output: 1 reserved
 }
 
 func ExampleNewSQL() {
-	var db *sql.DB
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	db := stdlib.OpenDBFromPool(pool)
+	defer db.Close()
+	router, sub := newRouter()
+
 	once, err := middleware.NewSQL(db, middleware.Config{Consumer: "inventory"})
 	if err != nil {
 		log.Fatal(err)
@@ -84,9 +136,22 @@ func ExampleNewSQL() {
 			_, err := tx.ExecContext(ctx, "UPDATE stock SET reserved = reserved + 1 WHERE sku = $1", string(msg.Payload))
 			return err
 		}))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", []byte("lamp")))
+	show(pool, "SELECT reserved || ' reserved' FROM stock")
+	// Output: 1 reserved
 }
 
 func ExampleConsumer_HandleBatch() {
+	pool, drop := testenv.ExampleDB(`CREATE TABLE views (page text)`)
+	defer drop()
+	router, sub := newRouter()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "analytics"})
+	if err != nil {
+		log.Fatal(err)
+	}
+
 	router.AddConsumerHandler("count", "views", once.Subscriber(sub), once.HandleBatch(middleware.BatchConfig{},
 		func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
 			pages := make([]string, len(msgs))
@@ -96,9 +161,33 @@ func ExampleConsumer_HandleBatch() {
 			_, err := tx.Exec(ctx, "INSERT INTO views (page) SELECT unnest($1::text[])", pages)
 			return err
 		}))
+	defer start(router)()
+
+	publishTwice(sub, "views", message.NewMessage("view-1", []byte("/home")))
+	publishTwice(sub, "views", message.NewMessage("view-2", []byte("/cart")))
+	show(pool, "SELECT page FROM views ORDER BY page")
+	// Output:
+	// /cart
+	// /home
 }
 
+var errRateLimited = errors.New("rate limited")
+
+// busyGateway refuses every charge.
+type busyGateway struct{}
+
+func (busyGateway) Charge(_ context.Context, _ string, _ int) error { return errRateLimited }
+
 func ExampleConsumer_Handle_outsideCall() {
+	pool, drop := testenv.ExampleDB()
+	defer drop()
+	router, sub := newRouter()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "payments", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var gateway busyGateway
+
 	charge := func(ctx context.Context, _ pgx.Tx, msg *message.Message) error {
 		var order struct{ Cents int }
 		if err := json.Unmarshal(msg.Payload, &order); err != nil {
@@ -111,12 +200,62 @@ func ExampleConsumer_Handle_outsideCall() {
 		return err
 	}
 	router.AddConsumerHandler("charge", "orders", once.Subscriber(sub), once.Handle(charge))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", []byte(`{"Cents": 950}`)))
+	publishTwice(sub, "orders", message.NewMessage("order-2", []byte(`not JSON`)))
+	show(pool, `SELECT event_id || coalesce(' runs again in ' || due_at - failed_at, ' is a dead letter') FROM millrace.inbox ORDER BY seq`)
+	// Output:
+	// order-1 runs again in 00:01:00
+	// order-2 is a dead letter
 }
 
 func ExampleConfig_id() {
+	pool, drop := testenv.ExampleDB()
+	defer drop()
+	router, sub := newRouter()
+
 	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory", ID: dedup.FromJSON("meta", "id")})
 	if err != nil {
 		log.Fatal(err)
 	}
-	_ = once
+	router.AddConsumerHandler("reserve", "orders", once.Subscriber(sub), once.Handle(
+		func(_ context.Context, _ pgx.Tx, msg *message.Message) error {
+			fmt.Println("handling", string(msg.Payload))
+			return nil
+		}))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("", []byte(`{"meta": {"id": 42}}`)))
+	// Output: handling {"meta": {"id": 42}}
+}
+
+// newRouter returns a router, and a broker whose Publish waits for the ack.
+func newRouter() (*message.Router, *gochannel.GoChannel) {
+	return message.NewDefaultRouter(nil), gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
+}
+
+func start(router *message.Router) (stop func()) {
+	go func() {
+		if err := router.Run(context.Background()); err != nil {
+			log.Fatal(err)
+		}
+	}()
+	<-router.Running()
+	return func() { _ = router.Close() }
+}
+
+// publishTwice does what any broker may.
+func publishTwice(broker message.Publisher, topic string, msg *message.Message) {
+	if err := broker.Publish(topic, msg, msg); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func show(pool *pgxpool.Pool, query string) {
+	var line string
+	rows, _ := pool.Query(context.Background(), query)
+	if _, err := pgx.ForEachRow(rows, []any{&line}, func() error { fmt.Println(line); return nil }); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -82,6 +82,16 @@ func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]DeadLette
 	return s.load(ctx, filter, page, false)
 }
 
+// Count returns how many dead letters match. It reads them all.
+func (s *Store) Count(ctx context.Context, filter Filter) (n int, err error) {
+	b := s.schema.Snapshot()
+	queue.Filter(filter).Select(b, "count(*) OVER ()", 0, 1).Scan(&n)
+	if err := b.Commit(ctx, s.db); err != nil {
+		return 0, fmt.Errorf("inbox: count dead letters: %w", err)
+	}
+	return n, nil
+}
+
 // Get returns one dead letter with its message.
 func (s *Store) Get(ctx context.Context, id int64) (DeadLetter, error) {
 	letters, err := s.load(ctx, Filter{ID: id}, Page{Limit: 1}, true)
