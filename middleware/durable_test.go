@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 // The broker does not deliver an acked message again, so a crash must not take back its commit.
@@ -33,4 +34,15 @@ func TestWhatIsAckedHasCommittedDurably(t *testing.T) {
 			require.Equal(t, []string{want}, r.strings(`SELECT durability FROM {schema}.inbox`))
 		})
 	}
+}
+
+func TestAHandlerThatRolledBackByStatementIsNotAcked(t *testing.T) {
+	eachDriver(t, func(t *testing.T, r *rig) {
+		err := r.once(noInbox).Handle(func(ctx context.Context, tx outbox.Tx, _ *message.Message) error {
+			_, err := tx.Exec(ctx, "ROLLBACK")
+			return err
+		})(msg("k", "a"))
+		require.Error(t, err)
+		require.Regexp(t, "ended by a COMMIT or ROLLBACK|pq: unexpected transaction status", err.Error())
+	})
 }

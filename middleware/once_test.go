@@ -256,11 +256,6 @@ func TestTheHandlerCannotEndOrOutliveItsTransaction(t *testing.T) {
 	require.ErrorIs(t, err, pgx.ErrTxClosed)
 	require.ErrorIs(t, kept.QueryRow(t.Context(), "SELECT 1").Scan(), pgx.ErrTxClosed)
 	require.ErrorIs(t, kept.SendBatch(t.Context(), &pgx.Batch{}).Close(), pgx.ErrTxClosed)
-
-	require.ErrorContains(t, once.Handle(func(ctx context.Context, tx pgx.Tx, _ *message.Message) error {
-		_, err := tx.Exec(ctx, "ROLLBACK")
-		return err
-	})(msg("k", "b")), "ended by a COMMIT or ROLLBACK")
 }
 
 // roundTrips counts what pgx sends and waits for.

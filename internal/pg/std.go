@@ -68,6 +68,9 @@ func (t *stdTx) send(ctx context.Context, s *Statement) error {
 }
 
 func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
+	if t.idle() && ctx.Err() == nil {
+		return errEnded
+	}
 	err := t.Send(ctx, statements...)
 	if err == nil {
 		err = t.tx.Commit()
@@ -76,6 +79,17 @@ func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
 		return errEnded
 	}
 	return err
+}
+
+// idle reports that the connection is in no transaction. pgx's driver would call a
+// COMMIT there a success, where lib/pq refuses it.
+func (t *stdTx) idle() (idle bool) {
+	_ = t.conn.Raw(func(driver any) error {
+		conn, ok := driver.(interface{ Conn() *pgx.Conn })
+		idle = ok && conn.Conn().PgConn().TxStatus() == 'I'
+		return nil
+	})
+	return idle
 }
 
 func (t *stdTx) Close() (lost bool) {
