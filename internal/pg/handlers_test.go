@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -38,6 +39,12 @@ func newDesk(t *testing.T, slots int32, change ...func(*pgxpool.Config)) *desk {
 	cfg.MaxConns = slots + 1
 	for _, c := range change {
 		c(cfg)
+	}
+	if cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// Prepared statements need a session, which a pooler may not give.
+		direct, err := pgconn.ParseConfig(d.DirectURL())
+		require.NoError(t, err)
+		cfg.ConnConfig.Host, cfg.ConnConfig.Port = direct.Host, direct.Port
 	}
 	var err error
 	d.pool, err = pgxpool.NewWithConfig(t.Context(), cfg)
