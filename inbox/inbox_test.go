@@ -107,7 +107,7 @@ func TestPublishRefusesWhatItCannotKeep(t *testing.T) {
 	publisher, _ := open(t, db, "shop", 1)
 	require.NoError(t, publisher.Publish("webhooks"))
 	require.ErrorIs(t, publisher.Publish("webhooks", msg("k", "a"), msg("k", "")), dedup.ErrNoID)
-	require.ErrorContains(t, publisher.Publish("webhooks", message.NewMessage("a", make([]byte, inbox.MaxPublishBytes))), "over the limit")
+	require.ErrorContains(t, publisher.Publish("webhooks", message.NewMessage("a", make([]byte, 64<<20))), "over the limit")
 	require.ErrorContains(t, publisher.Publish("", msg("k", "a")), "no topic")
 	require.Zero(t, db.Int(t, stored))
 }

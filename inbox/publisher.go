@@ -20,8 +20,7 @@ import (
 	"github.com/millrace-go/millrace/internal/telemetry"
 )
 
-// MaxPublishBytes is the limit on the messages of one Publish call together.
-const MaxPublishBytes = 64 << 20
+const maxPublishBytes = 64 << 20
 
 // Config is shared by a [Publisher] and its [Subscriber]. Only Consumer is required.
 type Config struct {
@@ -64,8 +63,8 @@ func NewPublisher(pool *pgxpool.Pool, cfg Config) (*Publisher, error) {
 	return &Publisher{ledger: ledger}, nil
 }
 
-// Publish stores all of the messages or none, under the context of the first. It
-// drops a message whose UUID the topic has had before. Messages that share the
+// Publish stores all of the messages or none, up to 64 MB, under the context of the first.
+// It drops a message whose UUID the topic has had before. Messages that share the
 // metadata millrace.MetaKey are delivered in the order in which they were stored.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	switch {
@@ -101,8 +100,8 @@ func newEntries(messages []*message.Message) ([]queue.Entry, error) {
 		for name, value := range msg.Metadata {
 			size += len(name) + len(value)
 		}
-		if size > MaxPublishBytes {
-			return nil, fmt.Errorf("the messages are over the limit of %d bytes for one call", MaxPublishBytes)
+		if size > maxPublishBytes {
+			return nil, fmt.Errorf("the messages are over the limit of %d bytes for one call", maxPublishBytes)
 		}
 		if seen[msg.UUID] {
 			continue
