@@ -197,15 +197,15 @@ func (c *core) finish(d *delivery) error {
 // further out can ack it. Where it can reach the subscriber's own message it also
 // keeps the error to itself, or a PoisonQueue would publish a copy.
 func (c *core) handBack(d *delivery, err error) error {
+	if !errors.Is(err, context.Canceled) { // the router may have no logger
+		c.Log.Warn("message was not handled and will be delivered again", "handler", d.handler, "error", err)
+	}
 	switch {
 	case d.live != nil:
 		d.live.original.Nack()
 	case d.stored == nil:
 		d.msg.Nack()
 		return err
-	}
-	if !errors.Is(err, context.Canceled) {
-		c.Log.Warn("message was not handled and will be delivered again", "handler", d.handler, "error", err)
 	}
 	return nil
 }

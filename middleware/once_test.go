@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -318,7 +319,8 @@ func TestMistakesInSetUpAreNamed(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 
-	once := r.once()
+	var logged strings.Builder
+	once := r.once(func(cfg *middleware.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil)) })
 	errs := make(chan error, 1)
 	r.route(func(router *message.Router) {
 		h := once.Handle(r.effect)
@@ -330,6 +332,7 @@ func TestMistakesInSetUpAreNamed(t *testing.T) {
 	})
 	require.False(t, r.source.deliver(msg("k", "a")))
 	require.ErrorContains(t, <-errs, "give the router once.Subscriber(sub)")
+	require.Contains(t, logged.String(), "give the router once.Subscriber(sub)")
 
 	_, err := once.Handler(nil)(msg("k", "a"))
 	require.ErrorContains(t, err, "add the consumer's Middleware")

@@ -72,7 +72,7 @@ func unmigrated(state string) bool { return state == "42P01" || state == "3F000"
 // Explain adds the remedy to an error from one of Millrace's own statements.
 func Explain(err error) error {
 	if unmigrated(State(err)) {
-		return fmt.Errorf("%w; call millrace.Migrate or run `millrace migrate` for this schema", err)
+		return fmt.Errorf("%w; call millrace.Migrate for this schema, or run `millrace migrate`, with --schema if it is not the default", err)
 	}
 	return err
 }

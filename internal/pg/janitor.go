@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math"
 	"sync/atomic"
@@ -35,7 +36,8 @@ func (j *Janitor) Nudge() {
 		return
 	}
 	go func() {
-		if err := j.clean(context.Background()); err != nil && !Closed(err) {
+		// A pool that is closed cancels the connections that it is still making.
+		if err := j.clean(context.Background()); err != nil && !Closed(err) && !errors.Is(err, context.Canceled) {
 			j.count()
 			j.log.Warn("could not "+j.name, "error", err)
 		}
