@@ -54,10 +54,9 @@ func (o *dashboardOptions) config(address *net.TCPAddr) (dashboard.Config, error
 	cfg := dashboard.Config{ReadOnly: o.readOnly, Hosts: o.hosts}
 	password := os.Getenv(dashboardPassword)
 	if o.passwordFile.value != "" {
-		text, err := os.ReadFile(o.passwordFile.value)
+		text, err := readSecret("--password-file", o.passwordFile.value)
 		if err != nil {
-			// Not the path, which may be the password given by mistake.
-			return cfg, usagef("--password-file: %w", errors.Unwrap(err))
+			return cfg, err
 		}
 		password = string(text)
 	}

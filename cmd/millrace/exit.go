@@ -25,8 +25,9 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// Errors quote bad values, and a database URL can land in the wrong flag.
-var secret = regexp.MustCompile(`(?i)(://[^:]*:).*(@)|(password\s*=).*`)
+// Errors quote bad values, and a database URL can land in the wrong flag. A password
+// parameter goes first, since an @ in it would pass for the end of the credentials.
+var secret = regexp.MustCompile(`(?i)(://[^:]*:).*password\s*=.*|(://[^:]*:).*(@)|(password\s*=).*`)
 
 // report prints the error of a command, if any, and returns the exit code.
 func report(cmd *cobra.Command, err error) int {
@@ -36,7 +37,7 @@ func report(cmd *cobra.Command, err error) int {
 	if errors.Is(err, errTrouble) {
 		return exitTrouble
 	}
-	cmd.PrintErrln("Error:", secret.ReplaceAllString(err.Error(), "${1}${3}xxxxx${2}"))
+	cmd.PrintErrln("Error:", secret.ReplaceAllString(err.Error(), "${1}${2}${4}xxxxx${3}"))
 	// The root command fails only when it is given an unknown command.
 	if errors.As(err, &usageError{}) || !cmd.HasParent() {
 		cmd.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())

@@ -24,13 +24,40 @@ func (s *setting) register(flags *pflag.FlagSet, name, env, usage string) {
 	flags.Var(s, name, usage+" (or "+env+")")
 }
 
+// Set refuses a script's unset variable, which would choose the default schema or turn TLS off.
 func (s *setting) Set(value string) error {
-	s.value = strings.TrimSpace(value)
+	if s.value = strings.TrimSpace(value); s.value == "" {
+		return errors.New("it is empty; leave the flag out, or give it a value")
+	}
 	return nil
 }
 
 func (*setting) String() string { return "" }
 func (*setting) Type() string   { return "string" }
+
+// readSecret leaves the path out of its error, since that may be the secret itself, given by mistake.
+func readSecret(flag, path string) ([]byte, error) {
+	content, err := os.ReadFile(path) //nolint:gosec // the user names the file
+	if err != nil {
+		return nil, usagef("%s must name a file: %w", flag, errors.Unwrap(err))
+	}
+	return content, nil
+}
+
+// criterion is a flag of a filter. It refuses a second value, which would take the first one's place unseen.
+type criterion string
+
+func (c *criterion) Set(value string) error {
+	// The same value is let through, since completion parses the flags twice.
+	if *c != "" && string(*c) != value {
+		return errors.New("it takes one value; run the command once for each")
+	}
+	*c = criterion(value)
+	return nil
+}
+
+func (c *criterion) String() string { return string(*c) }
+func (*criterion) Type() string     { return "string" }
 
 type schemaFlag struct{ setting }
 

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"os"
 	"strings"
 
@@ -67,24 +67,33 @@ func (f *kafkaFlags) tlsConfig() (*tls.Config, error) {
 	}
 	if cert != "" {
 		// Read for each connection, so that a renewed certificate needs no restart.
-		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(cert, key)
-			return &pair, err
-		}
-		if _, err := cfg.GetClientCertificate(nil); err != nil {
-			return nil, usagef("--tls-cert and --tls-key: %w", err)
+		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return f.certificate() }
+		if _, err := f.certificate(); err != nil {
+			return nil, err
 		}
 	}
 	return cfg, nil
 }
 
+func (f *kafkaFlags) certificate() (*tls.Certificate, error) {
+	cert, certErr := readSecret("--tls-cert", f.cert.value)
+	key, keyErr := readSecret("--tls-key", f.key.value)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, usagef("--tls-cert and --tls-key: %w", err)
+	}
+	return &pair, nil
+}
+
 func (f *kafkaFlags) sasl() (kafka.SASL, error) {
 	password := os.Getenv(passwordVariable)
 	if f.passwordFile.value != "" {
-		text, err := os.ReadFile(f.passwordFile.value)
+		text, err := readSecret("--sasl-password-file", f.passwordFile.value)
 		if err != nil {
-			// Not the path, which may be the password given by mistake.
-			return kafka.SASL{}, usagef("--sasl-password-file: %w", errors.Unwrap(err))
+			return kafka.SASL{}, err
 		}
 		password = string(text)
 	}
@@ -94,6 +103,8 @@ func (f *kafkaFlags) sasl() (kafka.SASL, error) {
 	case auth.Mechanism+auth.User+auth.Password+f.passwordFile.value == "":
 	case auth.Mechanism == "":
 		return auth, usagef("SASL credentials need --sasl-mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+	case strings.EqualFold(auth.Mechanism, "OAUTHBEARER"):
+		return auth, usagef("OAUTHBEARER needs a function that gets tokens, so run the relay in your own program, with kafka.SASL.Token")
 	case auth.User == "":
 		return auth, usagef("SASL needs --sasl-user")
 	case auth.Password == "":

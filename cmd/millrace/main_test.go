@@ -27,6 +27,7 @@ func TestMistakesExitWith2AndSayWhatToDo(t *testing.T) {
 		"migrate now":                  "takes only flags",
 		"migrate":                      "set DATABASE_URL",
 		"migrate --print --schema a.b": "schema name",
+		"migrate --print --schema=":    "leave the flag out",
 		"dev --schema a.b":             "schema name",
 		"migrate --database-url " + deadDatabase + "?sslmode=maybe": "sslmode is invalid",
 
@@ -46,6 +47,8 @@ func TestMistakesExitWith2AndSayWhatToDo(t *testing.T) {
 		relay + " --tls-ca missing.pem":                   "missing.pem",
 		relay + " --tls-ca main.go":                       "no PEM certificate",
 		relay + " --tls-cert client.pem":                  "--tls-key",
+		relay + " --tls-ca= --lease 1ms":                  "leave the flag out",
+		relay + " --sasl-mechanism OAuthBearer":           "in your own program",
 		relay + " --sasl-user app":                        "--sasl-mechanism",
 		relay + " --sasl-mechanism plain":                 "--sasl-user",
 		relay + " --sasl-mechanism plain --sasl-user app": "KAFKA_SASL_PASSWORD",
@@ -63,6 +66,7 @@ func TestMistakesExitWith2AndSayWhatToDo(t *testing.T) {
 func TestPasswordsAreNeverShown(t *testing.T) {
 	t.Parallel()
 	const url = "postgres://app:hunter2@127.0.0.1:1/shop"
+	const key = "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----"
 	env := []string{"DATABASE_URL=" + url, "KAFKA_SASL_PASSWORD=hunter2"}
 	for _, c := range []struct {
 		code int
@@ -75,6 +79,10 @@ func TestPasswordsAreNeverShown(t *testing.T) {
 		{exitUsage, []string{"migrate", url}},
 		{exitUsage, []string{"migrate", "-database-url=" + url}},
 		{exitUsage, []string{"migrate", "--schema", url}},
+		{exitUsage, []string{"migrate", "--schema", deadDatabase + "?password=a@hunter2"}},
+		{exitUsage, []string{"migrate", "--schema", "postgres://127.0.0.1:1/shop?password=a@hunter2"}},
+		{exitUsage, []string{"relay", "--brokers", deadBroker, "--tls-cert", "main.go", "--tls-key", key}},
+		{exitUsage, []string{"relay", "--brokers", deadBroker, "--tls-cert", key, "--tls-key", key}},
 		{exitUsage, []string{"relay", "--brokers", url}},
 		{exitUsage, []string{"relay", "--brokers", "app:hunter2@127.0.0.1:1"}},
 		{exitUsage, []string{"relay", "--sasl-password=hunter2"}},

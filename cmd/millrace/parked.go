@@ -25,10 +25,10 @@ func parkedCommand() *cobra.Command {
 }
 
 func parkedFilter(flags *pflag.FlagSet, f *outbox.ParkedFilter) {
-	flags.StringVar(&f.Topic, "topic", "", "only those of this `topic`")
-	flags.StringVar(&f.Key, "key", "", "only those with this `key`")
-	flags.StringVar(&f.EventID, "event-id", "", "only the event with this `id`")
-	flags.StringVar(&f.Error, "error", "", "only those whose error has this `text`")
+	flags.Var((*criterion)(&f.Topic), "topic", "only those of this `topic`")
+	flags.Var((*criterion)(&f.Key), "key", "only those with this `key`")
+	flags.Var((*criterion)(&f.EventID), "event-id", "only the event with this `id`")
+	flags.Var((*criterion)(&f.Error), "error", "only those whose error has this `text`")
 }
 
 func parkedSeqs(ctx context.Context, a *admin.Admin, _ []string) (words []string, err error) {

@@ -59,9 +59,9 @@ func resendCommand() *cobra.Command {
 		return r.run(ctx, op, matched, func() (int, error) { return pass(false, "Copying") })
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&pick.Topic, "topic", "", "only those of this `topic`")
-	flags.StringVar(&pick.Key, "key", "", "only those with this `key`")
-	flags.StringVar(&pick.EventID, "event-id", "", "only the event with this `id`")
+	flags.Var((*criterion)(&pick.Topic), "topic", "only those of this `topic`")
+	flags.Var((*criterion)(&pick.Key), "key", "only those with this `key`")
+	flags.Var((*criterion)(&pick.EventID), "event-id", "only the event with this `id`")
 	flags.Var((*moment)(&pick.Since), "since", "only those added at or after this: an age such as 2h, or 2027-01-31T09:00:00Z")
 	flags.Var((*moment)(&pick.Until), "until", "only those added before this")
 	flags.BoolVar(&pick.All, "all", false, "every retained event")
@@ -81,7 +81,8 @@ func (m *moment) Set(value string) error {
 	}
 	value = strings.NewReplacer(" UTC", "Z", " ", "T").Replace(strings.ToUpper(strings.TrimSpace(value)))
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z07"} {
-		if t, err := time.Parse(layout, value); err == nil {
+		// The zero time, which JSON has for "never", would lift the bound.
+		if t, err := time.Parse(layout, value); err == nil && !t.IsZero() {
 			*m = moment(t)
 			return nil
 		}
