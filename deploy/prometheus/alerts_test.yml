@@ -103,20 +103,6 @@ tests:
               summary: 2 sagas of shop are stuck.
               action: millrace sagas list --status stuck --schema shop
 
-  - name: sagas fall due with no orchestrator
-    interval: 1m
-    input_series:
-      - {series: 'millrace_sagas_overdue_age_seconds{schema="shop"}', values: '0+60x10'}
-    alert_rule_test:
-      - {alertname: MillraceNoOrchestrator, eval_time: 5m, exp_alerts: []}
-      - alertname: MillraceNoOrchestrator
-        eval_time: 6m
-        exp_alerts:
-          - exp_labels: {severity: critical, schema: shop}
-            exp_annotations:
-              summary: No orchestrator has looked at a saga of shop for 6m 0s.
-              action: millrace sagas list --status running --schema shop
-
   - name: sagas wait for longer than a deploy
     interval: 1m
     input_series:
@@ -130,6 +116,20 @@ tests:
             exp_annotations:
               summary: 4 sagas of shop wait for their definition.
               action: millrace sagas list --status waiting --schema shop
+
+  - name: sagas fall due with no orchestrator
+    interval: 1m
+    input_series:
+      - {series: 'millrace_sagas_overdue_age_seconds{schema="shop"}', values: '0+60x10'}
+    alert_rule_test:
+      - {alertname: MillraceNoOrchestrator, eval_time: 5m, exp_alerts: []}
+      - alertname: MillraceNoOrchestrator
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop}
+            exp_annotations:
+              summary: No orchestrator has looked at a saga of shop for 6m 0s.
+              action: millrace sagas list --status running --schema shop
 
   - name: a key is held, and not by a dead letter
     interval: 1m
