@@ -13,7 +13,7 @@ func init() {
 	register(group{name: "consumer", rank: 40, measures: []measure{
 		{"6-partitions", perSecond, ours, stock, atLeast(2)},
 		{"inbox-on", perSecond, ours, noInbox, atLeast(0.9)},
-		// One more round trip would be 1.33x. The allowance is for the inbox's idle poll.
+		// One more round trip would be 1.5x. The allowance is for the inbox's idle poll.
 		{"inbox-round-trips", roundTrips, ours, noInbox, atMost(1.02)},
 		{"batch-loop", perSecond, consume("batch handler, a statement a message", batchConsumer((*accounts).handleEach), standard(50_000)), stock, atLeast(4)},
 		{"batch-statement", perSecond, consume("batch handler, a statement a batch", batchConsumer((*accounts).handleAll), standard(150_000)), stock, atLeast(15)},
