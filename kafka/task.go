@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/kafka/internal/wire"
 )
 
@@ -60,7 +61,7 @@ func (in *intake) tasks(records []*kgo.Record) []*task {
 	for i, r := range records {
 		in.scratch = append(in.scratch[:0], r.Key...)
 		for _, h := range r.Headers {
-			in.scratch = wire.AppendHeader(in.scratch, h.Key, h.Value)
+			in.scratch = headers.Append(in.scratch, h.Key, h.Value)
 		}
 		text := string(in.scratch)
 		t := &task{

@@ -9,11 +9,11 @@ import (
 )
 
 // Append adds one header to packed.
-func Append(packed []byte, name, value string) []byte {
+func Append[Name, Value string | []byte](packed []byte, name Name, value Value) []byte {
 	return appendField(appendField(packed, name), value)
 }
 
-func appendField(packed []byte, field string) []byte {
+func appendField[Field string | []byte](packed []byte, field Field) []byte {
 	return append(binary.BigEndian.AppendUint32(packed, uint32(len(field))), field...)
 }
 
@@ -44,6 +44,13 @@ func cut(packed []byte) (field, rest []byte, ok bool) {
 		return nil, nil, false
 	}
 	return packed[4:end:end], packed[end:], true
+}
+
+// CutString returns the first name or value, and the rest, as parts of packed. It is
+// for what [Append] has made in this process, and panics at a field that is cut short.
+func CutString(packed string) (field, rest string) {
+	end := 4 + binary.BigEndian.Uint32([]byte(packed[:4]))
+	return packed[4:end], packed[end:]
 }
 
 // Pack returns the headers of a map. The result is never nil.

@@ -41,7 +41,7 @@ func (s Schema) Snapshot() *Batch {
 
 // Queue adds a statement, in which {schema} stands for the schema.
 func (b *Batch) Queue(sql string, args ...any) *Statement {
-	s := b.schema.Statement(sql, args...)
+	s := &Statement{SQL: b.schema.SQL(sql), Args: args}
 	b.statements = append(b.statements, s)
 	return s
 }

@@ -38,11 +38,6 @@ type Statement struct {
 	hurried []any
 }
 
-// Statement returns a statement in which {schema} stands for s.
-func (s Schema) Statement(sql string, args ...any) *Statement {
-	return &Statement{SQL: s.SQL(sql), Args: args}
-}
-
 // Each has read called for each row.
 func (s *Statement) Each(read func(Row) error) *Statement {
 	s.read = read

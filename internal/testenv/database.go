@@ -90,20 +90,27 @@ func EmptyDB(t testing.TB) Database {
 // server. It works without [Main].
 func WholeDB(t testing.TB) Database {
 	t.Helper()
-	server, err := sharedDatabaseURL()
-	require.NoError(t, err)
 	name := Name(t)
-	quoted := pgx.Identifier{name}.Sanitize()
-	// Nobody can be connected to template0, which would make the copy fail.
-	require.NoError(t, execOnce(server, "CREATE DATABASE "+quoted+" TEMPLATE template0"), "create the test's database, which takes a role with CREATEDB")
-	t.Cleanup(func() {
-		assert.NoError(t, execOnce(server, "DROP DATABASE "+quoted+" WITH (FORCE)"), "drop the test's database")
-	})
-	db := Database{Schema: millrace.DefaultSchema, URL: inDatabase(server, name)}
+	address, drop, err := createDatabase(name)
+	require.NoError(t, err, "create the test's database, which takes a role with CREATEDB")
+	t.Cleanup(func() { assert.NoError(t, drop(), "drop the test's database") })
+	db := Database{Schema: millrace.DefaultSchema, URL: address}
 	db.Pool = Connect(t, db.URL)
 	require.NoError(t, db.Pool.QueryRow(t.Context(), "SELECT WHERE current_database() = $1", name).Scan(), "reach the test's database")
 	db.migrate(t)
 	return db
+}
+
+// createDatabase makes an empty database on the shared server.
+func createDatabase(name string) (address string, drop func() error, err error) {
+	server, err := sharedDatabaseURL()
+	if err != nil {
+		return "", nil, err
+	}
+	quoted := pgx.Identifier{name}.Sanitize()
+	drop = func() error { return execOnce(server, "DROP DATABASE "+quoted+" WITH (FORCE)") }
+	// Nobody can be connected to template0, which would make the copy fail.
+	return inDatabase(server, name), drop, execOnce(server, "CREATE DATABASE "+quoted+" TEMPLATE template0")
 }
 
 // inDatabase takes a URL, or keywords and values, of which the last one wins.

@@ -3,7 +3,6 @@ package testenv
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace"
@@ -11,17 +10,17 @@ import (
 
 // ExampleDB is [WholeDB] for an Example, which has no testing.T and panics instead.
 func ExampleDB(setup ...string) (_ *pgxpool.Pool, drop func()) {
-	ctx, name := context.Background(), uniqueName("example")
-	server := must(sharedDatabaseURL())
-	check(execOnce(server, "CREATE DATABASE "+pgx.Identifier{name}.Sanitize()+" TEMPLATE template0"))
-	pool := must(pgxpool.New(ctx, inDatabase(server, name)))
+	ctx := context.Background()
+	address, dropDatabase, err := createDatabase(uniqueName("example"))
+	check(err)
+	pool := must(pgxpool.New(ctx, address))
 	check(millrace.Migrate(ctx, pool, millrace.MigrateConfig{}))
 	for _, script := range setup {
 		must(pool.Exec(ctx, script))
 	}
 	return pool, func() {
 		pool.Close()
-		check(execOnce(server, "DROP DATABASE "+pgx.Identifier{name}.Sanitize()+" WITH (FORCE)"))
+		check(dropDatabase())
 	}
 }
 

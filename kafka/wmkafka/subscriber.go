@@ -11,6 +11,7 @@ import (
 	stock "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/kafka/internal/check"
 	"github.com/millrace-go/millrace/kafka/internal/wire"
 )
@@ -79,13 +80,13 @@ func (s *subscriber) Subscribe(ctx context.Context, topic string) (messages <-ch
 type unmarshaler struct{}
 
 func (unmarshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error) {
-	var headers []byte
+	var packed []byte
 	for _, h := range in.Headers {
-		headers = wire.AppendHeader(headers, h.Key, h.Value)
+		packed = headers.Append(packed, h.Key, h.Value)
 	}
 	record := wire.Received{
 		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Timestamp: in.Timestamp.UnixMilli(),
-		Key: string(in.Key), Headers: string(headers), HeaderCount: len(in.Headers),
+		Key: string(in.Key), Headers: string(packed), HeaderCount: len(in.Headers),
 		// What follows the value in sarama's buffer is the next record.
 		Payload: slices.Clip(in.Value),
 	}

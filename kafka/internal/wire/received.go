@@ -1,13 +1,13 @@
 package wire
 
 import (
-	"encoding/binary"
 	"strconv"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/headers"
 )
 
 // Received is a record read from Kafka.
@@ -18,22 +18,11 @@ type Received struct {
 	// Timestamp is in Unix milliseconds.
 	Timestamp int64
 	Key       string
-	// Headers is what [AppendHeader] made of them. As one string they give the
+	// Headers is what [headers.Append] made of them. As one string they give the
 	// garbage collector nothing to follow, however many records are read ahead.
 	Headers     string
 	HeaderCount int
 	Payload     []byte
-}
-
-// AppendHeader appends a header in the form of [Received.Headers].
-func AppendHeader[Name string | []byte](b []byte, name Name, value []byte) []byte {
-	b = append(binary.LittleEndian.AppendUint32(b, uint32(len(name))), name...)
-	return append(binary.LittleEndian.AppendUint32(b, uint32(len(value))), value...)
-}
-
-func cutField(s string) (field, rest string) {
-	end := 4 + binary.LittleEndian.Uint32([]byte(s[:4]))
-	return s[4:end], s[end:]
 }
 
 // smallMap is how many entries a map takes before it first grows.
@@ -47,8 +36,8 @@ func (r *Received) Message() *message.Message {
 	}
 	for rest := r.Headers; rest != ""; {
 		var name, value string
-		name, rest = cutField(rest)
-		value, rest = cutField(rest)
+		name, rest = headers.CutString(rest)
+		value, rest = headers.CutString(rest)
 		if name == millrace.HeaderID {
 			msg.UUID = value
 		} else {
