@@ -47,7 +47,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # These run programs and open files that the developer names.
-      - path: _test\.go$|^internal/(chaos|devstack)/|^bench/
+      - path: _test\.go$|^internal/devstack/|^lab/
         linters: [gosec]
 
 formatters:

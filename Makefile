@@ -6,7 +6,7 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 
 # Any package whose tests ask for a broker joins these by itself.
 KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
-	$(sort $(dir $(shell grep -rlE --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
+	$(sort $(dir $(shell grep -rlE --exclude-dir=lab --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
 
 # Those that reach the database through DATABASE_URL, and need no session of their own.
 DATABASE_PACKAGES ?= . ./internal/pg ./internal/queue ./outbox/... ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./cmd/...
@@ -24,14 +24,15 @@ demo: ## Run the checkout example; ARGS="--orders 500" passes flags
 
 test: ## Run the tests; RACE=1 adds the race detector
 	go test ./...
+	go -C lab test ./...
 
 test-browser: ## Test the dashboard in headless Chromium (needs chromium on PATH, or CHROMIUM)
-	go test -count=1 -tags browser -run '^TestBrowser' ./admin/dashboard
+	go -C lab test -count=1 -tags browser ./browser
 
 test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Java, Maven and psql)
 	go run ./internal/devstack/withkafka sh -c \
-		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go run ./examples/checkout'
-	go test -count=1 -tags apachekafka -run Debezium ./bench
+		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go -C lab test -count=1 -tags apachekafka ./interop && go run ./examples/checkout'
+	go -C lab test -count=1 -tags apachekafka -run Debezium ./bench
 
 test-pgbouncer: ## Run the database's tests through PgBouncer in transaction mode (needs pgbouncer)
 	PATH="$$PATH:/usr/sbin" go run ./internal/devstack/withpgbouncer go test -count=1 $(ARGS) $(DATABASE_PACKAGES)
@@ -49,19 +50,19 @@ test-alerts: ## Check and test the alert rules (needs promtool)
 	promtool test rules deploy/prometheus/alerts_test.yml
 
 chaos: ## Check the promises over a million events and 200 faults; ARGS="--seed 7" replays a schedule
-	go run ./internal/chaos $(ARGS)
+	go -C lab run ./chaos $(ARGS)
 
 chaos-quick: ## The same with each kind of fault once or more
-	go run ./internal/chaos --events 20000 --faults 35 --rate 500 --gap 700ms --patience 2m $(ARGS)
+	go -C lab run ./chaos --events 20000 --faults 35 --rate 500 --gap 700ms --patience 2m $(ARGS)
 
 chaos-broken: ## Take out each protection in turn, and see the checker notice
-	go run ./internal/chaos --without all $(ARGS)
+	go -C lab run ./chaos --without all $(ARGS)
 
 soak: ## Run for 20 minutes, and check that memory, goroutines, tables and latency stay flat
-	go run ./internal/chaos --soak 20m --rate 100 $(ARGS)
+	go -C lab run ./chaos --soak 20m --rate 100 $(ARGS)
 
 bench: ## Measure Millrace and its baselines; ARGS="--help" lists the flags
-	@go run ./bench $(ARGS)
+	@go -C lab run ./bench $(ARGS)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
@@ -78,5 +79,7 @@ dist: ## Build archives of the millrace command for PLATFORMS, with checksums, i
 	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
 lint: ## Run go vet and golangci-lint
-	go vet -tags browser,apachekafka ./...
+	go vet -tags apachekafka ./...
+	go -C lab vet -tags browser,apachekafka ./...
 	$(GOLANGCI_LINT) run
+	cd lab && $(GOLANGCI_LINT) run

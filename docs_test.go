@@ -96,7 +96,7 @@ func TestTheDocsChecksCanFail(t *testing.T) {
 func pages(t *testing.T) []string {
 	t.Helper()
 	var paths []string
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md", "bench/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md", "lab/*.md"} {
 		matches, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		paths = append(paths, matches...)
@@ -105,18 +105,20 @@ func pages(t *testing.T) []string {
 	return paths
 }
 
-// compiledFiles returns the files that "go test ./..." compiles.
+// compiledFiles returns the files that "make test" compiles.
 func compiledFiles(t *testing.T) map[string]bool {
 	t.Helper()
 	const each = "{{$.ImportPath}}/{{.}} {{end}}"
-	list := exec.CommandContext(t.Context(), "go", "list", "-e", "-f",
-		"{{range .GoFiles}}"+each+"{{range .TestGoFiles}}"+each+"{{range .XTestGoFiles}}"+each, "./...")
-	list.Stderr = t.Output()
-	output, err := list.Output()
-	require.NoError(t, err)
 	files := map[string]bool{}
-	for file := range strings.FieldsSeq(string(output)) {
-		files[strings.TrimPrefix(file, "github.com/millrace-go/millrace/")] = true
+	for _, module := range []string{".", "lab"} {
+		list := exec.CommandContext(t.Context(), "go", "-C", module, "list", "-e", "-f",
+			"{{range .GoFiles}}"+each+"{{range .TestGoFiles}}"+each+"{{range .XTestGoFiles}}"+each, "./...")
+		list.Stderr = t.Output()
+		output, err := list.Output()
+		require.NoError(t, err)
+		for file := range strings.FieldsSeq(string(output)) {
+			files[strings.TrimPrefix(file, "github.com/millrace-go/millrace/")] = true
+		}
 	}
 	return files
 }

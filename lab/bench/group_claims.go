@@ -6,9 +6,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/millrace-go/millrace/internal/claims"
-	"github.com/millrace-go/millrace/internal/pg"
 )
 
 func init() {
@@ -52,12 +49,13 @@ func besideClaims(ids string, shape shape, rows int) *side {
 // loadClaims claims events of a day ago. Ordered ids have one loader, because two
 // would leave the index's pages half full.
 func (t *trial) loadClaims(ctx context.Context, rows int, randomIDs bool) error {
-	id, loaders := `encode(int8send($6 + n) || int8send(hashint8extended(n, 0)), 'hex')`, 1
+	id, loaders := `encode(int8send($5 + n) || int8send(hashint8extended(n, 0)), 'hex')`, 1
 	if randomIDs {
-		id, loaders = `encode(int8send(hashint8extended(n, $6)) || int8send(hashint8extended(n, 0)), 'hex')`, 2
+		id, loaders = `encode(int8send(hashint8extended(n, $5)) || int8send(hashint8extended(n, 0)), 'hex')`, 2
 	}
-	insert := pg.Schema(t.name).SQL(claims.Insert(fmt.Sprintf(
-		`(SELECT $1::text, $2::text, %s::uuid::text, now() - interval '1 day' FROM generate_series($4::bigint, $5::bigint) n)`, id), "$3"))
+	insert := fmt.Sprintf(`INSERT INTO processed_events (consumer, handler, event_id, event_time, expires_at)
+		SELECT $1::text, $2::text, %s::uuid::text, now() - interval '1 day', now() + interval '13 days'
+		FROM generate_series($3::bigint, $4::bigint) n`, id)
 	first := time.Now().Add(-24*time.Hour).UnixMilli() << 16
 
 	const step = 50_000
@@ -65,7 +63,7 @@ func (t *trial) loadClaims(ctx context.Context, rows int, randomIDs bool) error 
 	g.SetLimit(loaders)
 	for from := 0; from < rows; from += step {
 		g.Go(func() error {
-			return t.exec(ctx, insert, consumerName, handlerName(0), claims.DefaultRetention, from, min(from+step, rows)-1, first)
+			return t.exec(ctx, insert, consumerName, handlerName(0), from, min(from+step, rows)-1, first)
 		})
 	}
 	return g.Wait()

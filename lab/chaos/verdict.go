@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/internal/chaos/check"
+	"github.com/millrace-go/millrace/lab/chaos/check"
 )
 
 // caughtUp fails unless the topics' groups have committed all that is in them.

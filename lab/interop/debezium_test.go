@@ -18,6 +18,7 @@ import (
 	"github.com/millrace-go/millrace/internal/devstack"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace/lab/internal/debezium"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -56,11 +57,11 @@ func TestAgainstDebezium(t *testing.T) {
 	}
 	starting, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	debezium, err := devstack.StartDebezium(starting, devstack.DebeziumConfig{
+	worker, err := debezium.Start(starting, debezium.Config{
 		DatabaseURL: db.URL, Brokers: brokers, Connectors: connectors, JVM: []string{"-XX:TieredStopAtLevel=1"},
 	})
 	require.NoError(t, err)
-	t.Cleanup(debezium.Close)
+	t.Cleanup(worker.Close)
 
 	// write gives Debezium events of a new aggregate type, and returns them with their topic.
 	write := func(t *testing.T, name string) (events []outbox.Event, topic string) {

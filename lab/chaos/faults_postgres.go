@@ -10,8 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/millrace-go/millrace/internal/chaos/proxy"
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/lab/chaos/proxy"
 )
 
 func (s *system) set(ctx context.Context, setting string) error {

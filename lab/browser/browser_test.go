@@ -1,6 +1,6 @@
 //go:build browser
 
-package dashboard_test
+package browser_test
 
 import (
 	"context"
@@ -120,7 +120,9 @@ func TestBrowserKeepsTheOverviewFreshOrSaysThatItCannot(t *testing.T) {
 func TestBrowserShowsMarkupAsTextOnEveryPageAndFitsAPhone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})
-	s.makeHostileTrouble()
+	s.Park(scene.Hostile, "p"+scene.Hostile, "p2")
+	s.Deliver(scene.Hostile, scene.Hostile, "m"+scene.Hostile, "m2")
+	s.Stick(scene.Markup)
 	b := newBrowser(t)
 
 	b.load(chromedp.Navigate(s.url + "?view=dead-letter&id=1"))

@@ -16,7 +16,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/millrace-go/millrace/internal/chaos/check"
+	"github.com/millrace-go/millrace/lab/chaos/check"
 )
 
 // breakage is a protection taken out. It exists only in a temporary build.
@@ -29,6 +29,7 @@ type breakage struct {
 	shows check.Kind
 }
 
+// edit replaces the one occurrence of old in a file, named from the repository's root.
 type edit struct{ file, old, new string }
 
 // longFreeze lets the pruner pass the events that are parked meanwhile.
@@ -107,15 +108,16 @@ func (b breakage) run(ctx context.Context, seed uint64) (found []string, err err
 func (b breakage) build(ctx context.Context, dir string) (string, error) {
 	replace := map[string]string{}
 	for i, e := range b.edits {
-		text, err := os.ReadFile(e.file)
+		file := filepath.Join("..", e.file)
+		text, err := os.ReadFile(file)
 		if err != nil {
-			return "", fmt.Errorf("run this from the repository's root: %w", err)
+			return "", fmt.Errorf("run this from lab/, as make does: %w", err)
 		}
 		if n := strings.Count(string(text), e.old); n != 1 {
 			return "", fmt.Errorf("%s has %q %d times; bring the breakage up to date", e.file, e.old, n)
 		}
-		replace[e.file] = filepath.Join(dir, strconv.Itoa(i))
-		if err := os.WriteFile(replace[e.file], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600); err != nil {
+		replace[file] = filepath.Join(dir, strconv.Itoa(i))
+		if err := os.WriteFile(replace[file], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600); err != nil {
 			return "", err
 		}
 	}
@@ -124,7 +126,7 @@ func (b breakage) build(ctx context.Context, dir string) (string, error) {
 	if err := os.WriteFile(overlay, text, 0o600); err != nil {
 		return "", err
 	}
-	if output, err := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-o", program, "./internal/chaos").CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-o", program, "./chaos").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build: %w\n%s", err, output)
 	}
 	return program, nil

@@ -2,13 +2,14 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/claims"
-	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/headers"
 )
 
 func init() {
@@ -83,26 +84,32 @@ func drainStored(messages, perKey int) *side {
 	}}
 }
 
-// store puts the first events in the inbox as the middleware would, but in bulk.
+// store puts the first events in the inbox, all due. It copies them in the stored
+// format, since having a handler fail on each would take longer than the timed part.
 func (t *trial) store(ctx context.Context, w *workload, events int) error {
-	ledger, err := claims.New(pg.Pgx(t.pool), t.name, consumerName, 0, t.log)
+	columns := []string{
+		"consumer", "handler", "topic", "lane", "key", "event_id", "uuid", "headers", "payload",
+		"event_time", "due_at", "attempts", "vouched", "reached",
+	}
+	err := w.chunks(0, events, func(events []event) error {
+		now := time.Now()
+		_, err := t.pool.CopyFrom(ctx, pgx.Identifier{"inbox"}, columns, pgx.CopyFromSlice(len(events), func(i int) ([]any, error) {
+			e := events[i]
+			metadata := e.message(ctx).Metadata
+			metadata[millrace.MetaTime] = now.UTC().Format(millrace.TimeLayout)
+			lane := sha256.Sum256(headers.Append(headers.Append(nil, consumerName, handlerName(0)), e.topic, e.key))
+			return []any{
+				consumerName, handlerName(0), e.topic, lane[:16], e.key, e.id, []byte(e.id), headers.Pack(metadata), e.payload,
+				now, now, 0, true, false,
+			}, nil
+		}))
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	q := queue.Queue{Ledger: ledger, Handler: handlerName(0), Topic: w.topicNames[0]}
-	err = w.chunks(0, events, func(events []event) error {
-		now, entries := time.Now(), make([]queue.Entry, len(events))
-		for i, e := range events {
-			msg := e.message(ctx)
-			msg.Metadata[millrace.MetaTime] = now.UTC().Format(millrace.TimeLayout)
-			entries[i] = queue.Entry{
-				Content: queue.ContentOf(msg), Key: millrace.Key(msg), Event: claims.NewEvent(e.id, now), History: queue.History{Vouched: true},
-			}
-		}
-		b := ledger.Schema.Begin()
-		q.Store(b, entries)
-		return b.Commit(ctx, ledger.DB)
-	})
+	err = t.exec(ctx, `INSERT INTO inbox_lanes (lane, consumer, handler, topic, due_at)
+		SELECT lane, consumer, handler, topic, min(due_at) FROM inbox GROUP BY lane, consumer, handler, topic`)
 	if err != nil {
 		return err
 	}

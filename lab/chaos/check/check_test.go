@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace-go/millrace/internal/chaos/check"
+	"github.com/millrace-go/millrace/lab/chaos/check"
 )
 
 func TestEachBrokenPromiseIsNamed(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/chaos/proxy"
 	"github.com/millrace-go/millrace/internal/devstack"
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/lab/chaos/proxy"
 	"github.com/millrace-go/millrace/outbox"
 )
 

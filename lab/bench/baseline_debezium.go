@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/lab/internal/debezium"
 )
 
 const debeziumPrefix = "outbox.event."
@@ -41,7 +41,7 @@ func (c tuning) rival(name string, phases ...phase) rival {
 		"producer.acks": "all", "producer.enable.idempotence": "true", "producer.max.in.flight.requests.per.connection": "5",
 	})
 	settings := fmt.Sprintf("%s: %s's outbox event router on pgoutput and a bytea payload, in standalone Kafka Connect, with %s, %s, and java %s.",
-		name, devstack.DebeziumVersion, listSettings(c.connector), listSettings(c.producer), strings.Join(c.jvm, " "))
+		name, debezium.Version, listSettings(c.connector), listSettings(c.producer), strings.Join(c.jvm, " "))
 	return rival{name: name, phases: phases, launch: c.launch, sender: sender{settings: settings, table: "outbox_events", add: addForDebezium}}
 }
 
@@ -72,7 +72,7 @@ func (c tuning) launch(ctx context.Context, t *trial) (*process, error) {
 			SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots WHERE slot_name = '%s';
 			SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '%[1]s'`, t.name))
 	})
-	debezium, err := devstack.StartDebezium(ctx, devstack.DebeziumConfig{
+	worker, err := debezium.Start(ctx, debezium.Config{
 		DatabaseURL: t.stack.postgres.URL, Brokers: t.brokers,
 		Connectors: map[string]map[string]string{t.name: connector}, Worker: c.producer, JVM: c.jvm,
 	})
@@ -80,10 +80,10 @@ func (c tuning) launch(ctx context.Context, t *trial) (*process, error) {
 		return nil, err
 	}
 	t.cleanup(func() error {
-		debezium.Close()
+		worker.Close()
 		return nil
 	})
-	return &process{Process: debezium.Process()}, nil
+	return &process{Process: worker.Process()}, nil
 }
 
 func addForDebezium(ctx context.Context, _ *trial, tx pgx.Tx, events ...event) error {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millrace-go/millrace/internal/chaos/proxy"
+	"github.com/millrace-go/millrace/lab/chaos/proxy"
 )
 
 // process is a child, which reaches PostgreSQL through a proxy of its own. A fault

@@ -1,8 +1,8 @@
 // Bench measures Millrace beside its baselines, in one run and on private servers.
 //
-//	go run ./bench --list
-//	go run ./bench --run '^relay/' --rounds 5
-//	go run ./bench --run consumer/6-partitions --cpuprofile cpu.pprof
+//	go -C lab run ./bench --list
+//	go -C lab run ./bench --run '^relay/' --rounds 5
+//	go -C lab run ./bench --run consumer/6-partitions --cpuprofile cpu.pprof
 //
 // A side is one thing to time, such as the relay draining a backlog. A measure
 // compares two sides and has a target. Each round runs every side of a group once,

@@ -1,0 +1,3 @@
+// Package browser tests the dashboard in headless Chromium. Its tests need the
+// build tag "browser".
+package browser
