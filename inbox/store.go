@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/queue"
 )
@@ -31,6 +32,9 @@ type DeadLetter struct {
 	Message *message.Message
 }
 
+// Cursor is the dead letter's place in a list.
+func (l DeadLetter) Cursor() int64 { return l.ID }
+
 // Filter picks the dead letters that match all of its fields that are set.
 type Filter struct {
 	ID int64
@@ -42,15 +46,8 @@ type Filter struct {
 	All bool
 }
 
-// Page is a part of a list. The zero value is the first 100.
-type Page struct {
-	// After is the ID of the last dead letter of the page before.
-	After int64
-	// Limit is at most 1,000.
-	Limit int
-}
-
-const maxPage = 1000
+// Page is a part of the list of dead letters. Its After is a [DeadLetter.ID].
+type Page = millrace.Page[int64]
 
 // ErrNotFound is wrapped by the error for an ID that is not a dead letter's.
 var ErrNotFound = errors.New("no such dead letter")
@@ -76,9 +73,6 @@ func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
 // List returns dead letters in the order in which they were stored, without
 // their messages.
 func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]DeadLetter, error) {
-	if page.Limit < 0 || page.Limit > maxPage {
-		return nil, fmt.Errorf("inbox: a page has at most %d dead letters, not %d; ask for the rest with Page.After", maxPage, page.Limit)
-	}
 	return s.load(ctx, filter, page, false)
 }
 
@@ -105,6 +99,10 @@ func (s *Store) Get(ctx context.Context, id int64) (DeadLetter, error) {
 }
 
 func (s *Store) load(ctx context.Context, filter Filter, page Page, whole bool) ([]DeadLetter, error) {
+	limit, err := listing.Limit(page.Limit)
+	if err != nil {
+		return nil, fmt.Errorf("inbox: %w", err)
+	}
 	columns := `seq, consumer, handler, topic, coalesce(key, ''), event_id, attempts, coalesce(error, ''), stored_at, failed_at,
 		(SELECT count(*) FROM (SELECT FROM {schema}.inbox w WHERE w.lane = m.lane AND w.seq > m.seq LIMIT 1000) waiting)`
 	if whole {
@@ -112,7 +110,7 @@ func (s *Store) load(ctx context.Context, filter Filter, page Page, whole bool) 
 	}
 	var letters []DeadLetter
 	b := s.schema.Snapshot()
-	queue.Filter(filter).Select(b, columns, page.After, cmp.Or(page.Limit, 100)).Each(func(row pg.Row) error {
+	queue.Filter(filter).Select(b, columns, page.After, limit).Each(func(row pg.Row) error {
 		var l DeadLetter
 		var uuid, packed, payload []byte
 		dest := []any{&l.ID, &l.Consumer, &l.Handler, &l.Topic, &l.Key, &l.EventID, &l.Attempts, &l.Error, &l.StoredAt, &l.FailedAt, &l.Waiting}
@@ -131,58 +129,4 @@ func (s *Store) load(ctx context.Context, filter Filter, page Page, whole bool) 
 		return nil, fmt.Errorf("inbox: read dead letters: %w", err)
 	}
 	return letters, nil
-}
-
-// Retry gives the matching dead letters a new set of attempts, and returns how many
-// there were. Each runs before the messages behind it. One that was too old to be
-// told from a repeat is taken to be new.
-func (s *Store) Retry(ctx context.Context, filter Filter) (int, error) {
-	return s.repair(ctx, "retry", filter, queue.Retry)
-}
-
-// Discard deletes the matching dead letters for good, and returns how many there
-// were. The messages behind them go on, and a repeat of one is dropped.
-func (s *Store) Discard(ctx context.Context, filter Filter) (int, error) {
-	return s.repair(ctx, "discard", filter, queue.Discard)
-}
-
-func (s *Store) repair(ctx context.Context, verb string, filter Filter, repair queue.Repair) (total int, err error) {
-	if filter == (Filter{}) {
-		return 0, fmt.Errorf("inbox: the filter is empty; set All to %s every dead letter", verb)
-	}
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("inbox: %s dead letters: %w", verb, err)
-		}
-	}()
-	// A message that dies because this call has let it run is not one that the caller meant.
-	var started time.Time
-	b := s.schema.Snapshot()
-	b.Queue(`SELECT now()`).Scan(&started)
-	if err := b.Commit(ctx, s.db); err != nil {
-		return 0, err
-	}
-	if filter.Before.IsZero() || filter.Before.After(started) {
-		filter.Before = started
-	}
-	for after := int64(0); ; {
-		var lanes []queue.Lane
-		var seqs []int64
-		b := s.schema.Snapshot()
-		queue.Filter(filter).Select(b, "lane, seq", after, maxPage).Each(func(row pg.Row) error {
-			var lane []byte
-			if err := row.Scan(&lane, &after); err != nil {
-				return err
-			}
-			lanes, seqs = append(lanes, queue.Lane(lane)), append(seqs, after)
-			return nil
-		})
-		if err := b.Commit(ctx, s.db); err != nil || len(seqs) == 0 {
-			return total, err
-		}
-		changed, err := repair.Apply(ctx, s.db, s.schema, lanes, seqs)
-		if total += int(changed); err != nil {
-			return total, err
-		}
-	}
 }

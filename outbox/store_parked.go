@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -36,6 +37,9 @@ type Parked struct {
 	Payload []byte            `json:"payload,omitzero"`
 }
 
+// Cursor is the event's place in a list.
+func (e Parked) Cursor() int64 { return e.Seq }
+
 // ParkedFilter picks the parked events that match all of its fields that are set.
 type ParkedFilter struct {
 	Seq int64
@@ -47,38 +51,26 @@ type ParkedFilter struct {
 	All bool
 }
 
-// Page is a part of a list. The zero value is the first 100.
-type Page struct {
-	// After is the Seq of the last event of the page before.
-	After int64
-	// Limit is at most 1,000.
-	Limit int
-}
-
-const maxPage = 1000
+// Page is a part of the list of parked events. Its After is a [Parked.Seq].
+type Page = millrace.Page[int64]
 
 // ErrNotFound is wrapped by the error for a Seq that is not a parked event's.
 var ErrNotFound = errors.New("no such parked event")
 
 // where returns the filter as SQL, for seqs in (after, through].
-func (f ParkedFilter) where(after, through int64) (string, []any) {
+func (f ParkedFilter) where(after, through int64) *pg.Where {
 	if f.Seq != 0 {
 		after, through = max(after, f.Seq-1), min(through, f.Seq)
 	}
-	where, args := []string{"seq > $1 AND seq <= $2"}, []any{after, through}
-	and := func(set bool, condition string, arg any) {
-		if set {
-			args = append(args, arg)
-			where = append(where, fmt.Sprintf(condition, len(args)))
-		}
-	}
-	// The concatenations hold the planner to the order of seq.
-	and(f.Topic != "", "topic || '' = $%d", matchableTopic(f.Topic))
-	and(f.Key != "", "key || '' = $%d", matchable(f.Key))
-	and(f.EventID != "", "id = $%d", matchable(f.EventID))
-	and(f.Error != "", "strpos(lower(error), lower($%d)) > 0", pg.Text(f.Error))
-	and(!f.Before.IsZero(), "parked_at < $%d", f.Before)
-	return strings.Join(where, " AND "), args
+	var w pg.Where
+	w.And("seq > %s AND seq <= %s", after, through)
+	// The concatenations keep the planner from using any index but that of seq.
+	w.AndIf(f.Topic != "", "topic || '' = %s", matchableTopic(f.Topic))
+	w.AndIf(f.Key != "", "key || '' = %s", matchable(f.Key))
+	w.AndIf(f.EventID != "", "id = %s", matchable(f.EventID))
+	w.AndIf(f.Error != "", "strpos(lower(error), lower(%s)) > 0", pg.Text(f.Error))
+	w.AndIf(!f.Before.IsZero(), "parked_at < %s", f.Before)
+	return &w
 }
 
 // matchable turns what no text column can hold into text that matches nothing.
@@ -94,9 +86,6 @@ func matchableTopic(topic string) string { return matchable(cmp.Or(trimTopic(top
 
 // ListParked returns parked events in the order of the log, without headers and payloads.
 func (s *Store) ListParked(ctx context.Context, filter ParkedFilter, page Page) ([]Parked, error) {
-	if page.Limit < 0 || page.Limit > maxPage {
-		return nil, fmt.Errorf("outbox: a page has at most %d parked events, not %d; ask for the rest with Page.After", maxPage, page.Limit)
-	}
 	return s.loadParked(ctx, filter, page, "NULL::bytea, NULL::bytea")
 }
 
@@ -118,20 +107,26 @@ func firstOfKey(column string) string {
 }
 
 func (s *Store) loadParked(ctx context.Context, filter ParkedFilter, page Page, content string) ([]Parked, error) {
-	where, args := filter.where(page.After, math.MaxInt64)
+	limit, err := listing.Limit(page.Limit)
+	if err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
+	}
+	where := filter.where(page.After, math.MaxInt64)
+	limitArg := where.Arg(limit)
 	var events []Parked
 	b := s.schema.Snapshot()
 	b.Queue(fmt.Sprintf(`SELECT seq, id, topic, coalesce(key, ''), attempts, coalesce(error, ''), created_at, parked_at, retry_at,
 			coalesce(nullif(`+firstOfKey("seq")+`, seq), 0),
 			CASE WHEN retry_at IS NULL THEN 0 ELSE (SELECT count(*) FROM (SELECT FROM {schema}.outbox_parked p
 				WHERE p.topic = e.topic AND p.key = e.key AND p.seq > e.seq ORDER BY p.topic, p.key, p.seq LIMIT 1000) waiting) END, %s
-		FROM {schema}.outbox_parked e WHERE %s ORDER BY seq LIMIT $%d`, content, where, len(args)+1), append(args, cmp.Or(page.Limit, 100))...,
+		FROM {schema}.outbox_parked e WHERE %s ORDER BY seq LIMIT %s`, content, where.SQL(), limitArg), where.Args...,
 	).Each(func(row pg.Row) error {
 		var e Parked
 		var retryAt *time.Time
 		var packed []byte
 		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.Attempts, &e.Error, &e.CreatedAt, &e.ParkedAt, &retryAt, &e.Behind, &e.Waiting, &packed, &e.Payload)
-		if e.RetryAt = orZero(retryAt); packed != nil {
+		e.RetryAt = orZero(retryAt)
+		if packed != nil {
 			e.Headers = headers.Unpack(packed)
 		}
 		events = append(events, e)
@@ -145,9 +140,9 @@ func (s *Store) loadParked(ctx context.Context, filter ParkedFilter, page Page, 
 
 // CountParked returns how many parked events match. It reads them all.
 func (s *Store) CountParked(ctx context.Context, filter ParkedFilter) (n int, err error) {
-	where, args := filter.where(0, math.MaxInt64)
+	where := filter.where(0, math.MaxInt64)
 	b := s.schema.Snapshot()
-	b.Queue(`SELECT count(*) FROM {schema}.outbox_parked WHERE `+where, args...).Scan(&n)
+	b.Queue(`SELECT count(*) FROM {schema}.outbox_parked WHERE `+where.SQL(), where.Args...).Scan(&n)
 	if err := b.Commit(ctx, s.db); err != nil {
 		return 0, fmt.Errorf("outbox: count parked events: %w", err)
 	}

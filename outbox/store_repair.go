@@ -7,24 +7,94 @@ import (
 	"math"
 	"time"
 
+	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
+
+// ParkedSelection is the events that matched a filter when [Store.SelectParked] was called. Its repairs touch
+// no others, whatever is parked or comes to match later, so a person can be asked about it first.
+type ParkedSelection struct {
+	// Progress, if set, is called during a repair with the number of events that are done with.
+	Progress func(done int)
+
+	store *Store
+	// seqs are newest first. If the oldest were discarded first, the relay would send
+	// the next event of its key before that one's turn came.
+	seqs []int64
+}
+
+// SelectParked notes which parked events match now. It keeps 8 bytes of each in memory.
+func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (*ParkedSelection, error) {
+	if filter == (ParkedFilter{}) {
+		return nil, errors.New("outbox: the filter is empty; set All to repair every parked event")
+	}
+	selected := &ParkedSelection{store: s}
+	for through := int64(math.MaxInt64); ; {
+		var seqs []int64
+		where := filter.where(0, through)
+		limit := where.Arg(listing.MaxLimit)
+		b := s.schema.Snapshot()
+		b.Queue(`SELECT ARRAY(SELECT seq FROM {schema}.outbox_parked WHERE `+where.SQL()+` ORDER BY seq DESC LIMIT `+limit+`)`, where.Args...).Scan(&seqs)
+		if err := b.Commit(ctx, s.db); err != nil {
+			return nil, fmt.Errorf("outbox: select parked events: %w", err)
+		}
+		selected.seqs = append(selected.seqs, seqs...)
+		if len(seqs) < listing.MaxLimit {
+			return selected, nil
+		}
+		through = seqs[len(seqs)-1] - 1
+	}
+}
+
+// Len returns how many events were selected.
+func (p *ParkedSelection) Len() int { return len(p.seqs) }
+
+// Fingerprint is the same for two selections only if they have the same events. A web page sends it
+// along with its question, and compares it with that of a new selection when the answer comes.
+func (p *ParkedSelection) Fingerprint() string { return listing.Fingerprint(p.seqs) }
+
+// Retry is [Store.RetryParked] for those of the selected events that are still parked.
+func (p *ParkedSelection) Retry(ctx context.Context) (int, error) {
+	return p.repair(ctx, "retry", p.store.retry)
+}
+
+// Discard is [Store.DiscardParked] for those of the selected events that are still parked.
+func (p *ParkedSelection) Discard(ctx context.Context) (int, error) {
+	return p.repair(ctx, "discard", p.store.discardWhenIdle)
+}
+
+func (p *ParkedSelection) repair(ctx context.Context, verb string, apply func(context.Context, []int64) (int, error)) (int, error) {
+	changed, err := listing.Repair(p.seqs, listing.MaxLimit, p.Progress, func(seqs []int64) (int, error) { return apply(ctx, seqs) })
+	if err != nil {
+		return changed, fmt.Errorf("outbox: %s parked events: %w", verb, err)
+	}
+	return changed, nil
+}
 
 // RetryParked has the relay try the keys of the matching events now, in place of
 // after its backoff, and returns how many matched. Each key is still sent in order,
 // from its first parked event.
 func (s *Store) RetryParked(ctx context.Context, filter ParkedFilter) (int, error) {
-	return s.repair(ctx, "retry", filter, func(seqs []int64) (int, error) {
-		err := s.takeTurn(ctx, func(b *pg.Batch) {
-			b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = least(retry_at, now()) WHERE seq = ANY(ARRAY(
-				SELECT coalesce(`+firstOfKey("seq")+`, seq) FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[])))`, seqs)
-		})
-		if err != nil {
-			return 0, err
-		}
-		return len(seqs), nil
+	selected, err := s.SelectParked(ctx, filter)
+	if err != nil {
+		return 0, err
+	}
+	return selected.Retry(ctx)
+}
+
+const countSelected = `SELECT count(*) FROM {schema}.outbox_parked WHERE seq = ANY($1::bigint[])`
+
+func (s *Store) retry(ctx context.Context, seqs []int64) (stillParked int, err error) {
+	err = s.takeTurn(ctx, func(b *pg.Batch) {
+		b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = least(retry_at, now()) WHERE seq = ANY(ARRAY(
+			SELECT coalesce(`+firstOfKey("seq")+`, seq) FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[])))`, seqs)
+		b.Queue(countSelected, seqs).Scan(&stillParked)
 	})
+	if err != nil {
+		return 0, err
+	}
+	return stillParked, nil
 }
 
 // ErrInFlight is wrapped by the error for parked events that could not be discarded
@@ -37,19 +107,27 @@ var ErrInFlight = errors.New("the relay is trying to send them; try again, or st
 // It waits for an attempt that is under way to end, for up to 30 seconds. An event
 // that gets through in that attempt is sent, and is not counted.
 func (s *Store) DiscardParked(ctx context.Context, filter ParkedFilter) (int, error) {
-	return s.repair(ctx, "discard", filter, func(seqs []int64) (total int, err error) {
-		for began := time.Now(); ; {
-			gone, left, err := s.discard(ctx, seqs)
-			switch total += gone; {
-			case err != nil || left == 0:
-				return total, err
-			case time.Since(began) > pg.Stalled:
-				return total, fmt.Errorf("%d are left: %w", left, ErrInFlight)
-			case !pause.For(ctx, 100*time.Millisecond):
-				return total, ctx.Err()
-			}
+	selected, err := s.SelectParked(ctx, filter)
+	if err != nil {
+		return 0, err
+	}
+	return selected.Discard(ctx)
+}
+
+// discardWhenIdle repeats discard until the relay has let go of every one of the events.
+func (s *Store) discardWhenIdle(ctx context.Context, seqs []int64) (total int, err error) {
+	for began := time.Now(); ; {
+		gone, left, err := s.discard(ctx, seqs)
+		total += gone
+		switch {
+		case err != nil || left == 0:
+			return total, err
+		case time.Since(began) > pg.Stalled:
+			return total, fmt.Errorf("%d are left: %w", left, ErrInFlight)
+		case !pause.For(ctx, 100*time.Millisecond):
+			return total, ctx.Err()
 		}
-	})
+	}
 }
 
 // mayBeInFlight holds for a parked event e that a leader may have in memory, where a
@@ -75,7 +153,7 @@ func (s *Store) discard(ctx context.Context, seqs []int64) (gone, left int, err 
 						ORDER BY p.topic, p.key, p.seq LIMIT 1)
 					FROM (SELECT topic, key, array_agg(seq) AS seqs FROM gone GROUP BY topic, key) e))
 			) SELECT count(*) FROM gone`, seqs).Scan(&gone)
-		b.Queue(`SELECT count(*) FROM {schema}.outbox_parked WHERE seq = ANY($1::bigint[])`, seqs).Scan(&left)
+		b.Queue(countSelected, seqs).Scan(&left)
 	})
 	if err != nil {
 		return 0, 0, err
@@ -92,29 +170,4 @@ func (s *Store) takeTurn(ctx context.Context, change func(*pg.Batch)) error {
 	change(b)
 	b.Queue(`DELETE FROM {schema}.outbox_lease WHERE singleton AND token = ''`)
 	return b.Commit(ctx, s.db)
-}
-
-// repair goes from the newest event back, a page at a time. Going forward, discarding
-// a key's first event would set the relay on the next before its own page came.
-func (s *Store) repair(ctx context.Context, verb string, filter ParkedFilter, apply func(seqs []int64) (int, error)) (total int, err error) {
-	if filter == (ParkedFilter{}) {
-		return 0, fmt.Errorf("outbox: the filter is empty; set All to %s every parked event", verb)
-	}
-	for through := int64(math.MaxInt64); ; {
-		var seqs []int64
-		where, args := filter.where(0, through)
-		b := s.schema.Snapshot()
-		b.Queue(fmt.Sprintf(`SELECT ARRAY(SELECT seq FROM {schema}.outbox_parked WHERE %s ORDER BY seq DESC LIMIT %d)`, where, maxPage), args...).Scan(&seqs)
-		if err = b.Commit(ctx, s.db); err == nil && len(seqs) > 0 {
-			var n int
-			n, err = apply(seqs)
-			total, through = total+n, seqs[len(seqs)-1]-1
-		}
-		if err != nil {
-			return total, fmt.Errorf("outbox: %s parked events: %w", verb, err)
-		}
-		if len(seqs) < maxPage {
-			return total, nil
-		}
-	}
 }

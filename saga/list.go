@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -20,41 +22,17 @@ type Filter struct {
 	Status   Status
 }
 
-// Page is a part of a list. The zero value is the first 100.
-type Page struct {
-	// After is the [Info.Cursor] of the last saga of the page before.
-	After string
-	// Limit is at most 1,000.
-	Limit int
-}
+// Page is a part of the list of sagas. Its After is an [Info.Cursor].
+type Page = millrace.Page[string]
 
 // Cursor is the saga's place in a list.
 func (i Info) Cursor() string {
 	return fmt.Sprintf("%d/%s/%s", i.Since.UnixMicro(), url.PathEscape(i.Name), url.PathEscape(i.ID))
 }
 
-// conditions is a WHERE clause and its arguments.
-type conditions struct {
-	sql  string
-	args []any
-}
-
-// and adds a condition, in which each %d stands for the number of an argument.
-func (c *conditions) and(set bool, condition string, args ...any) {
-	if !set {
-		return
-	}
-	numbers := make([]any, len(args))
-	for i, arg := range args {
-		c.args = append(c.args, arg)
-		numbers[i] = len(c.args)
-	}
-	c.sql += " AND " + fmt.Sprintf(condition, numbers...)
-}
-
-// where returns conditions on the sagas that have the status named w. $1 is the
-// statuses to look at, and $2 the limit.
-func (f Filter) where(limit int64) (conditions, error) {
+// where returns the conditions for a query that runs once for each status, which it names w.
+// Its $1 is the statuses to look at, and its $2 the limit.
+func (f Filter) where(limit int64) (*pg.Where, error) {
 	var statuses []string
 	want := Status(strings.ToLower(strings.TrimSpace(string(f.Status))))
 	for _, s := range Statuses() {
@@ -63,24 +41,36 @@ func (f Filter) where(limit int64) (conditions, error) {
 		}
 	}
 	if statuses == nil {
-		return conditions{}, fmt.Errorf("saga: %.40q is not a status; they are %v", f.Status, Statuses())
+		return nil, fmt.Errorf("saga: %.40q is not a status; they are %v", f.Status, Statuses())
 	}
-	c, key := conditions{"status = w", []any{statuses, limit}}, typed(f.Name, f.ID)
-	if key.id != "" {
-		c.sql = "status || '' = w" // leaves the planner no index but that of ids
+	w := &pg.Where{Args: []any{statuses, limit}}
+	key := typed(f.Name, f.ID)
+	if key.id == "" {
+		w.And("status = w")
+	} else {
+		// The concatenation keeps the planner from using any index but that of ids.
+		w.And("status || '' = w AND id = %s", key.id)
 	}
-	c.and(key.id != "", "id = $%d", key.id)
-	c.and(key.name != "", "name || '' = $%d", key.name)
-	c.and(f.Version != 0, "version = $%d::bigint", f.Version)
-	return c, nil
+	w.AndIf(key.name != "", "name || '' = %s", key.name)
+	w.AndIf(f.Version != 0, "version = %s::bigint", f.Version)
+	return w, nil
 }
 
 // List returns sagas without their histories and data, the latest to change status first.
 func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]Info, error) {
-	if page.Limit < 0 || page.Limit > 1000 {
-		return nil, fmt.Errorf("saga: a page's Limit is from 1 to 1000, and this is %d", page.Limit)
+	infos, err := s.listWithHistory(ctx, filter, page)
+	for i := range infos {
+		infos[i].History = nil
 	}
-	c, err := filter.where(int64(cmp.Or(page.Limit, 100)))
+	return infos, err
+}
+
+func (s *Store) listWithHistory(ctx context.Context, filter Filter, page Page) ([]Info, error) {
+	limit, err := listing.Limit(page.Limit)
+	if err != nil {
+		return nil, fmt.Errorf("saga: %w", err)
+	}
+	where, err := filter.where(int64(limit))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +79,7 @@ func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]Info, err
 		if !ok {
 			return nil, fmt.Errorf("saga: %.80q is not the Cursor of a saga", page.After)
 		}
-		c.and(true, "status_at <= $%d AND (status_at, id, name) < ($%[1]d, $%d, $%d)", since, key.id, key.name)
+		where.And("status_at <= %s AND (status_at, id, name) < (%[1]s, %s, %s)", since, key.id, key.name)
 	}
 	const order = ` ORDER BY status_at DESC, id DESC, name DESC LIMIT $2`
 	var infos []Info
@@ -97,10 +87,9 @@ func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]Info, err
 	// A plan made while the table was empty would sort every saga of a status.
 	b.Queue(`SET LOCAL enable_sort = off`)
 	b.Queue(`SELECT `+strings.Replace(recordColumns, "data::text", "NULL::text", 1)+` FROM unnest($1::text[]) w,
-		LATERAL (SELECT * FROM {schema}.sagas WHERE `+c.sql+order+`) s`+order, c.args...).Each(func(row pg.Row) error {
+		LATERAL (SELECT * FROM {schema}.sagas WHERE `+where.SQL()+order+`) s`+order, where.Args...).Each(func(row pg.Row) error {
 		r, err := scanRecord(row)
 		if err == nil {
-			r.History = nil
 			infos = append(infos, r.info())
 		}
 		return err
@@ -125,14 +114,14 @@ func parseCursor(cursor string) (since time.Time, key ref, ok bool) {
 // Count returns how many sagas of each status match. It stops counting a status at
 // upTo, unless that is zero, since its cost grows with the sagas that it reads.
 func (s *Store) Count(ctx context.Context, filter Filter, upTo int64) (map[Status]int64, error) {
-	c, err := filter.where(cmp.Or(max(upTo, 0), math.MaxInt64))
+	where, err := filter.where(cmp.Or(max(upTo, 0), math.MaxInt64))
 	if err != nil {
 		return nil, err
 	}
 	counts := map[Status]int64{}
 	b := s.schema.Snapshot()
-	b.Queue(`SELECT w, (SELECT count(*) FROM (SELECT FROM {schema}.sagas WHERE `+c.sql+` LIMIT $2) s)
-		FROM unnest($1::text[]) w`, c.args...).Each(func(row pg.Row) error {
+	b.Queue(`SELECT w, (SELECT count(*) FROM (SELECT FROM {schema}.sagas WHERE `+where.SQL()+` LIMIT $2) s)
+		FROM unnest($1::text[]) w`, where.Args...).Each(func(row pg.Row) error {
 		var status string
 		var n int64
 		err := row.Scan(&status, &n)

@@ -83,7 +83,8 @@ func (s *Store) Wait(ctx context.Context, name, id string) (last Info, _ error) 
 			return info, typed(name, id).wrap("wait for", fmt.Errorf("%w: %s", ErrStuck, info.Problem))
 		}
 		// Looking again costs the caller at most an eighth of the wait so far.
-		if last = info; !pause.For(ctx, min(max(time.Since(began)/8, 2*time.Millisecond), time.Second)) {
+		last = info
+		if !pause.For(ctx, min(max(time.Since(began)/8, 2*time.Millisecond), time.Second)) {
 			return last, typed(name, id).wrap("wait for", ctx.Err())
 		}
 	}
@@ -128,9 +129,10 @@ func (s *Store) Abort(ctx context.Context, name, id, reason string) error {
 // any other.
 func (s *Store) Resume(ctx context.Context, name, id string) error {
 	return s.request(ctx, "resume", typed(name, id), func(r *record) error {
-		if r.Resume = r.Stuck; !r.Stuck {
+		if !r.Stuck {
 			return fmt.Errorf("%w, but %s", ErrNotStuck, r.status())
 		}
+		r.Resume = true
 		return nil
 	})
 }

@@ -161,7 +161,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, saga.ErrNotStuck), errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight):
+	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight):
 		return http.StatusConflict
 	}
 	return http.StatusInternalServerError

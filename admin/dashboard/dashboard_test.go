@@ -172,6 +172,45 @@ func TestADiscardTakesOnlyWhatWasCounted(t *testing.T) {
 	require.EqualValues(t, 1, s.Int(t, `SELECT count(*) FROM {schema}.inbox`))
 }
 
+func TestADiscardLeavesEventsWhoseErrorCameToMatch(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.Park("a", "a1")
+	s.Park("b", "b1")
+	confirm := s.get("?view=discard-parked&error=for+a1")
+	require.Contains(t, confirm, "Discard 1 parked event?")
+	s.Exec(t, `UPDATE {schema}.outbox_parked SET error = 'no topic for a1'`)
+
+	again := s.submit(confirm)
+	require.Contains(t, again, "Nothing was changed")
+	require.Contains(t, again, "Discard 2 parked events?")
+	require.EqualValues(t, 2, s.Int(t, `SELECT count(*) FROM {schema}.outbox_parked`))
+}
+
+func TestTwoPeopleWhoConfirmTheSameQuestionRepairOnce(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.Park("a", "a1", "a2")
+	confirm := s.get("?view=discard-parked&error=no+topic")
+	require.Contains(t, s.submit(confirm), "Discarded 1 parked event.")
+	s.Await(1, `SELECT count(*) FROM {schema}.outbox_parked WHERE id = 'a2' AND error IS NOT NULL`)
+	require.Contains(t, s.submit(confirm), "Nothing was changed")
+	require.EqualValues(t, 1, s.Int(t, `SELECT count(*) FROM {schema}.outbox_parked`))
+
+	s.Deliver("a", "bad", "m1")
+	letter := s.get("?view=dead-letter&id=1")
+	require.Contains(t, s.submit(letter), "Retrying 1 dead letter.")
+	s.Await(1, `SELECT count(*) FROM {schema}.inbox WHERE due_at IS NULL`)
+	require.Contains(t, s.submit(letter), "Nothing was changed")
+
+	s.Stick("one")
+	stuck := s.get("?view=saga&name=checkout&id=one")
+	require.Contains(t, s.submit(stuck), "Resumed.")
+	_, err := s.Admin.Sagas.Wait(t.Context(), "checkout", "one")
+	require.ErrorIs(t, err, saga.ErrStuck)
+	require.Contains(t, s.submit(stuck), "Nothing was changed")
+}
+
 func TestListsComeAPageAtATime(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})

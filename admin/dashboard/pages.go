@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/inbox"
@@ -97,9 +98,10 @@ func pick(query url.Values, names ...string) url.Values {
 	return picked
 }
 
-func parkedFilter(query url.Values) (outbox.ParkedFilter, url.Values) {
-	f := pick(query, "topic", "key", "error")
-	return outbox.ParkedFilter{Topic: f.Get("topic"), Key: f.Get("key"), Error: f.Get("error")}, f
+func parkedParameters(query url.Values) url.Values { return pick(query, "topic", "key", "error") }
+
+func parkedFilter(f url.Values) outbox.ParkedFilter {
+	return outbox.ParkedFilter{Topic: f.Get("topic"), Key: f.Get("key"), Error: f.Get("error")}
 }
 
 func showParked(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
@@ -107,8 +109,8 @@ func showParked(ctx context.Context, d *Dashboard, query url.Values) (page, erro
 	if err != nil {
 		return page{}, err
 	}
-	filter, picked := parkedFilter(query)
-	events, err := d.admin.Outbox.ListParked(ctx, filter, outbox.Page{After: after, Limit: pageSize + 1})
+	picked := parkedParameters(query)
+	events, err := d.admin.Outbox.ListParked(ctx, parkedFilter(picked), outbox.Page{After: after, Limit: pageSize + 1})
 	return page{"parked", "Parked events", false, newListing(events, picked)}, err
 }
 
@@ -121,9 +123,12 @@ func showParkedEvent(ctx context.Context, d *Dashboard, query url.Values) (page,
 	return page{"parked-event", "Parked event " + query.Get("id"), false, event}, err
 }
 
-func deadLetterFilter(query url.Values) (inbox.Filter, url.Values) {
-	f := pick(query, "consumer", "handler", "topic", "key", "error")
-	return inbox.Filter{Consumer: f.Get("consumer"), Handler: f.Get("handler"), Topic: f.Get("topic"), Key: f.Get("key"), Error: f.Get("error")}, f
+func deadLetterParameters(query url.Values) url.Values {
+	return pick(query, "consumer", "handler", "topic", "key", "error")
+}
+
+func deadLetterFilter(f url.Values) inbox.Filter {
+	return inbox.Filter{Consumer: f.Get("consumer"), Handler: f.Get("handler"), Topic: f.Get("topic"), Key: f.Get("key"), Error: f.Get("error")}
 }
 
 func showDeadLetters(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
@@ -131,9 +136,14 @@ func showDeadLetters(ctx context.Context, d *Dashboard, query url.Values) (page,
 	if err != nil {
 		return page{}, err
 	}
-	filter, picked := deadLetterFilter(query)
-	letters, err := d.admin.DeadLetters.List(ctx, filter, inbox.Page{After: after, Limit: pageSize + 1})
+	picked := deadLetterParameters(query)
+	letters, err := d.admin.DeadLetters.List(ctx, deadLetterFilter(picked), inbox.Page{After: after, Limit: pageSize + 1})
 	return page{"dead-letters", "Dead letters", false, newListing(letters, picked)}, err
+}
+
+type shownDeadLetter struct {
+	inbox.DeadLetter
+	Fingerprint string
 }
 
 func showDeadLetter(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
@@ -142,5 +152,13 @@ func showDeadLetter(ctx context.Context, d *Dashboard, query url.Values) (page, 
 		return page{}, err
 	}
 	letter, err := d.admin.DeadLetters.Get(ctx, id)
-	return page{"dead-letter", "Dead letter " + query.Get("id"), false, letter}, err
+	if err != nil {
+		return page{}, err
+	}
+	// The time leaves the selection empty if the message has died again since it was read.
+	selected, err := d.admin.DeadLetters.Select(ctx, inbox.Filter{ID: id, Before: letter.FailedAt.Add(time.Microsecond)})
+	if err != nil {
+		return page{}, err
+	}
+	return page{"dead-letter", "Dead letter " + query.Get("id"), false, shownDeadLetter{letter, selected.Fingerprint()}}, nil
 }

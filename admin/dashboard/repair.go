@@ -12,55 +12,57 @@ import (
 	"github.com/millrace-go/millrace/internal/display"
 )
 
-// repair is a retry or a discard. A GET counts what matches and asks, and a POST does it.
+// repair is a retry or a discard. A GET selects what matches and asks, with the selection's fingerprint in
+// the form's address. The POST selects again, and goes ahead only if the fingerprint is the same.
+// Nothing is kept between the two, so they may reach different processes.
 type repair struct {
 	// list is the view of what it repairs.
 	list, noun string
 	discard    bool
 	// consequence is said before it is done, and after is said afterwards.
 	consequence, after string
-	match              func(a *admin.Admin, query url.Values, id int64, before time.Time) matches
+	// filter returns the parameters of a query that pick rows of the list.
+	filter func(url.Values) url.Values
+	choose func(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error)
 }
 
-// matches are the things that a request picks.
-type matches struct {
-	filter                url.Values
-	count, retry, discard func(context.Context) (int, error)
+// selection is parked events or dead letters.
+type selection interface {
+	Len() int
+	Fingerprint() string
+	Retry(context.Context) (int, error)
+	Discard(context.Context) (int, error)
 }
 
 var (
 	retryParked = repair{
 		"parked", "parked event", false, "The relay will try their keys now, each in order.",
-		"A running relay tries each within a second.", matchParked,
+		"A running relay tries each within a second.", parkedParameters, selectParked,
 	}
 	discardParked = repair{
 		"parked", "parked event", true, "A discarded event is never sent, and cannot be brought back. The events behind it go on.",
-		"Later events go on.", matchParked,
+		"Later events go on.", parkedParameters, selectParked,
 	}
 	retryDeadLetters = repair{
 		"dead-letters", "dead letter", false, "Each gets a new set of attempts, and runs before the messages behind it.",
-		"A running consumer takes it from here.", matchDeadLetters,
+		"A running consumer takes it from here.", deadLetterParameters, selectDeadLetters,
 	}
 	discardDeadLetters = repair{
 		"dead-letters", "dead letter", true, "A discarded message is never handled, even if it is sent again, and cannot be brought back. The messages behind it go on.",
-		"Later messages go on.", matchDeadLetters,
+		"Later messages go on.", deadLetterParameters, selectDeadLetters,
 	}
 )
 
-func bind[F any](call func(context.Context, F) (int, error), filter F) func(context.Context) (int, error) {
-	return func(ctx context.Context) (int, error) { return call(ctx, filter) }
-}
-
-func matchParked(a *admin.Admin, query url.Values, id int64, before time.Time) matches {
-	f, picked := parkedFilter(query)
+func selectParked(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error) {
+	f := parkedFilter(filter)
 	f.Seq, f.Before = id, before
-	return matches{picked, bind(a.Outbox.CountParked, f), bind(a.Outbox.RetryParked, f), bind(a.Outbox.DiscardParked, f)}
+	return a.Outbox.SelectParked(ctx, f)
 }
 
-func matchDeadLetters(a *admin.Admin, query url.Values, id int64, before time.Time) matches {
-	f, picked := deadLetterFilter(query)
+func selectDeadLetters(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error) {
+	f := deadLetterFilter(filter)
 	f.ID, f.Before = id, before
-	return matches{picked, bind(a.DeadLetters.Count, f), bind(a.DeadLetters.Retry, f), bind(a.DeadLetters.Discard, f)}
+	return a.DeadLetters.Select(ctx, f)
 }
 
 func (r repair) view() view { return view{r.list, r.confirm, r.apply} }
@@ -90,19 +92,23 @@ func (r repair) confirm(ctx context.Context, d *Dashboard, query url.Values) (pa
 	if err != nil {
 		return page{}, err
 	}
-	m := r.match(d.admin, query, id, status.At)
-	n, err := m.count(ctx)
-	verb, _, view := r.words()
-	c := confirmation{Filter: m.filter, Back: link(r.list, m.filter)}
+	filter := r.filter(query)
+	selected, err := r.choose(ctx, d.admin, filter, id, status.At)
+	if err != nil {
+		return page{}, err
+	}
+	c := confirmation{Filter: filter, Back: link(r.list, filter)}
 	if id != 0 {
 		c.Filter.Set("id", query.Get("id"))
 	}
-	if n == 0 {
-		return page{"confirm", "No " + r.noun + " matches any more", false, c}, err
+	if selected.Len() == 0 {
+		return page{"confirm", "No " + r.noun + " matches any more", false, c}, nil
 	}
-	// The time keeps the repair to what was counted.
-	c.Consequence, c.Button, c.Destroys, c.Action = r.consequence, verb, r.discard, link(view, c.Filter, "before", status.At.UnixMicro())
-	return page{"confirm", fmt.Sprintf("%s %s?", verb, display.Count(n, r.noun)), false, c}, nil
+	verb, _, view := r.words()
+	c.Consequence, c.Button, c.Destroys = r.consequence, verb, r.discard
+	// The time leaves out later arrivals, which would otherwise change the fingerprint.
+	c.Action = link(view, c.Filter, "before", status.At.UnixMicro(), "shown", selected.Fingerprint())
+	return page{"confirm", fmt.Sprintf("%s %s?", verb, display.Count(selected.Len(), r.noun)), false, c}, nil
 }
 
 func (r repair) apply(ctx context.Context, d *Dashboard, form url.Values) (url.Values, error) {
@@ -110,33 +116,52 @@ func (r repair) apply(ctx context.Context, d *Dashboard, form url.Values) (url.V
 	if err != nil {
 		return nil, err
 	}
-	var before time.Time
-	switch micros, err := number(form, "before"); {
-	case err != nil:
+	micros, err := number(form, "before")
+	if err != nil {
 		return nil, err
-	case micros != 0:
-		before = time.UnixMicro(micros)
-	case id == 0:
+	}
+	if id == 0 && (micros == 0 || !form.Has("shown")) {
 		return nil, refusal{http.StatusBadRequest, "A repair of more than one " + r.noun + " must come from the page that counts them."}
 	}
-	m := r.match(d.admin, form, id, before)
-	do := m.retry
+	var before time.Time
+	if micros != 0 {
+		before = time.UnixMicro(micros)
+	}
+	next := r.filter(form)
+	selected, err := r.choose(ctx, d.admin, next, id, before)
+	if err != nil {
+		return nil, err
+	}
+	_, _, view := r.words()
+	next.Set("done", view)
+	if differsFromShown(form, selected.Fingerprint()) {
+		// Ask again, about what matches now.
+		next.Set("view", view)
+		next.Set("n", "0")
+		if id != 0 {
+			next.Set("id", form.Get("id"))
+		}
+		return next, nil
+	}
+	do := selected.Retry
 	if r.discard {
-		do = m.discard
+		do = selected.Discard
 	}
 	n, err := do(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("stopped after %s: %w", display.Count(n, r.noun), err)
 	}
-	next := m.filter
 	next.Set("view", r.list)
 	if event := form.Get("follow"); event != "" {
-		next = url.Values{"view": {"search"}, "q": {event}}
+		next = url.Values{"view": {"search"}, "q": {event}, "done": {view}}
 	}
-	_, _, view := r.words()
-	next.Set("done", view)
 	next.Set("n", strconv.Itoa(n))
 	return next, nil
+}
+
+// differsFromShown reports whether the form comes from a page that showed another selection.
+func differsFromShown(form url.Values, fingerprint string) bool {
+	return form.Has("shown") && form.Get("shown") != fingerprint
 }
 
 // notice says what the last request did. It is built from fixed words, so a link
@@ -147,7 +172,7 @@ func notice(query url.Values) string {
 	case err != nil:
 		return ""
 	case n == 0:
-		return "Nothing was changed: it had moved on meanwhile."
+		return "Nothing was changed: things had moved on since you were shown them."
 	case done == "resume-saga":
 		return "Resumed. A running orchestrator takes it from here."
 	case done == "abort-saga":

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/millrace-go/millrace/saga"
@@ -29,14 +30,19 @@ func showSagas(ctx context.Context, d *Dashboard, query url.Values) (page, error
 type timeline struct {
 	saga.Info
 	Progress []step
+	// Fingerprint keeps the Resume button to the time that the saga is shown to be stuck.
+	Fingerprint string
 }
 
 // step is one of a saga's steps, and the last thing that happened to it.
 type step struct{ Name, State, Tone string }
 
 func showSaga(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
-	info, err := d.admin.Sagas.Get(ctx, query.Get("name"), query.Get("id"))
-	t := timeline{Info: info}
+	info, stuck, err := getSaga(ctx, d, query)
+	if err != nil {
+		return page{}, err
+	}
+	t := timeline{Info: info, Fingerprint: stuck.Fingerprint()}
 	for _, name := range info.Steps {
 		s := step{name, "not reached", "idle"}
 		for _, e := range info.History {
@@ -46,7 +52,17 @@ func showSaga(ctx context.Context, d *Dashboard, query url.Values) (page, error)
 		}
 		t.Progress = append(t.Progress, s)
 	}
-	return page{"saga", "Saga " + info.ID, !info.Status.Finished(), t}, err
+	return page{"saga", "Saga " + info.ID, !info.Status.Finished(), t}, nil
+}
+
+// getSaga returns the saga that a query names, and a selection that has it if it is stuck.
+func getSaga(ctx context.Context, d *Dashboard, query url.Values) (saga.Info, *saga.StuckSelection, error) {
+	info, err := d.admin.Sagas.Get(ctx, query.Get("name"), query.Get("id"))
+	if err != nil {
+		return saga.Info{}, nil, err
+	}
+	stuck, err := d.admin.Sagas.SelectStuck(ctx, saga.Filter{Name: info.Name, ID: info.ID})
+	return info, stuck, err
 }
 
 // Tone is the colour of an entry. Unlike an event, a command that is sent is not done with.
@@ -57,12 +73,20 @@ func (timeline) Tone(e saga.Entry) string {
 	return tone(e.Kind)
 }
 
-func backToSaga(query url.Values, done string) url.Values {
-	return url.Values{"view": {"saga"}, "name": {query.Get("name")}, "id": {query.Get("id")}, "done": {done}, "n": {"1"}}
+func backToSaga(query url.Values, done string, changed int) url.Values {
+	return url.Values{"view": {"saga"}, "name": {query.Get("name")}, "id": {query.Get("id")}, "done": {done}, "n": {strconv.Itoa(changed)}}
 }
 
 func resumeSaga(ctx context.Context, d *Dashboard, form url.Values) (url.Values, error) {
-	return backToSaga(form, "resume-saga"), d.admin.Sagas.Resume(ctx, form.Get("name"), form.Get("id"))
+	_, stuck, err := getSaga(ctx, d, form)
+	if err != nil {
+		return nil, err
+	}
+	if differsFromShown(form, stuck.Fingerprint()) {
+		return backToSaga(form, "resume-saga", 0), nil
+	}
+	resumed, err := stuck.Resume(ctx)
+	return backToSaga(form, "resume-saga", resumed), err
 }
 
 func confirmAbort(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
@@ -76,5 +100,5 @@ func confirmAbort(ctx context.Context, d *Dashboard, query url.Values) (page, er
 
 func abortSaga(ctx context.Context, d *Dashboard, form url.Values) (url.Values, error) {
 	reason := cmp.Or(strings.TrimSpace(form.Get("reason")), "aborted from the dashboard")
-	return backToSaga(form, "abort-saga"), d.admin.Sagas.Abort(ctx, form.Get("name"), form.Get("id"), reason)
+	return backToSaga(form, "abort-saga", 1), d.admin.Sagas.Abort(ctx, form.Get("name"), form.Get("id"), reason)
 }

@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"iter"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/display"
@@ -17,10 +19,10 @@ func deadLettersCommand() *cobra.Command {
 		Use: "dead-letters", Aliases: []string{"dead", "deadletters"}, Short: "List, show, retry and discard messages that are out of attempts",
 	},
 		deadLettersList(), deadLettersShow(),
-		deadLettersRepair("Give dead letters a new set of attempts", (*inbox.Store).Retry, repair{
+		deadLettersRepair("Give dead letters a new set of attempts", (*inbox.Selection).Retry, repair{
 			verb: "retry", done: "Scheduled", after: "A running consumer takes each up, before the messages behind it.",
 		}),
-		deadLettersRepair("Delete dead letters for good", (*inbox.Store).Discard, repair{
+		deadLettersRepair("Delete dead letters for good", (*inbox.Selection).Discard, repair{
 			verb: "discard", done: "Discarded", after: "The messages that waited go on.",
 			warning: "What is discarded is never handled, even if it is sent again, and this cannot be undone.",
 		}))
@@ -49,6 +51,12 @@ func newDeadLetter(l inbox.DeadLetter) deadLetter {
 		d.Headers, d.Payload = l.Message.Metadata, l.Message.Payload
 	}
 	return d
+}
+
+func withJSONNames(letters iter.Seq2[inbox.DeadLetter, error]) iter.Seq2[deadLetter, error] {
+	return func(yield func(deadLetter, error) bool) {
+		letters(func(l inbox.DeadLetter, err error) bool { return yield(newDeadLetter(l), err) })
+	}
 }
 
 func (d deadLetter) waiting() string { return display.Capped(int64(d.Waiting), d.Waiting >= 1000) }
@@ -87,17 +95,7 @@ func deadLettersList() *cobra.Command {
 			func(l deadLetter) []string {
 				return []string{digits(l.ID), l.Consumer, l.Handler, l.Topic, l.Key, display.When(l.FailedAt, time.Now()), l.waiting(), reason(l.Error, 0)}
 			},
-			func(last *deadLetter, size int) (letters []deadLetter, err error) {
-				page := inbox.Page{Limit: size}
-				if last != nil {
-					page.After = last.ID
-				}
-				found, err := op.DeadLetters.List(ctx, filter, page)
-				for _, l := range found {
-					letters = append(letters, newDeadLetter(l))
-				}
-				return letters, err
-			})
+			withJSONNames(millrace.All(ctx, op.DeadLetters.List, filter)))
 	})
 	deadLetterFilter(cmd, &filter)
 	limit.register(cmd.Flags())
@@ -142,7 +140,7 @@ func deadLettersShow() *cobra.Command {
 	return cmd.Command
 }
 
-func deadLettersRepair(short string, apply func(*inbox.Store, context.Context, inbox.Filter) (int, error), r repair) *cobra.Command {
+func deadLettersRepair(short string, apply func(*inbox.Selection, context.Context) (int, error), r repair) *cobra.Command {
 	r.noun = "dead letter"
 	var filter inbox.Filter
 	cmd := operate(&cobra.Command{
@@ -160,12 +158,14 @@ func deadLettersRepair(short string, apply func(*inbox.Store, context.Context, i
 				return err
 			}
 		}
-		if filter.Before, err = op.now(ctx); err != nil {
+		selected, err := op.DeadLetters.Select(ctx, filter)
+		if err != nil {
 			return err
 		}
-		return r.runCounted(ctx, op,
-			func(ctx context.Context) (int, error) { return op.DeadLetters.Count(ctx, filter) },
-			func(ctx context.Context) (int, error) { return apply(op.DeadLetters, ctx, filter) })
+		return r.runSelected(ctx, op, selected.Len(), func(progress func(int)) (int, error) {
+			selected.Progress = progress
+			return apply(selected, ctx)
+		})
 	})
 	deadLetterFilter(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.All, "all", false, "every dead letter")

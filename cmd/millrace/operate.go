@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -55,13 +56,6 @@ type operation struct {
 	*printer
 	cmd  *cobra.Command
 	args []string
-}
-
-// now is by the database's clock. It keeps a repair to what a person was shown,
-// whatever fails while they make up their mind.
-func (op operation) now(ctx context.Context) (time.Time, error) {
-	status, err := op.Status(ctx)
-	return status.At, err
 }
 
 // operator is such a command, with the flags that they all have.
@@ -157,49 +151,42 @@ func (f *limitFlag) register(flags *pflag.FlagSet) {
 	flags.IntVar((*int)(f), "limit", 50, "list at most this `many`; 0 for all")
 }
 
-// list prints a page at a time, so a list of any length takes little memory. Each
-// page is asked for with the last item of the one before, or nil.
-func list[T any](op operation, limit limitFlag, none string, header []string, row func(T) []string, page func(last *T, size int) ([]T, error)) error {
+// list prints a table for every 1,000 items, so a list of any length takes little memory.
+func list[T any](op operation, limit limitFlag, none string, header []string, row func(T) []string, items iter.Seq2[T, error]) error {
 	if limit < 0 {
 		return usagef("--limit cannot be negative")
 	}
-	const pageSize = 1000
-	var last *T
-	for printed := 0; ; {
-		size := pageSize
-		if limit > 0 {
-			size = min(size, int(limit)-printed+1) // one more shows whether the list is cut short
-		}
-		items, err := page(last, size)
+	const tableRows = 1000
+	var rows [][]string
+	printed, more := 0, false
+	for item, err := range items {
 		if err != nil {
 			return err
 		}
-		cut := limit > 0 && printed+len(items) > int(limit)
-		if cut {
-			items = items[:len(items)-1]
-		}
-		var rows [][]string
-		for i := range items {
-			if last = &items[i]; op.json {
-				op.element(printed, items[i])
-			} else {
-				rows = append(rows, row(items[i]))
-			}
-			printed++
-		}
-		op.table(header, rows)
-		if len(items) == size {
-			continue
+		if limit > 0 && printed == int(limit) {
+			more = true
+			break
 		}
 		if op.json {
-			op.endList(printed)
-		} else if printed == 0 {
-			op.line("%s", none)
+			op.element(printed, item)
+		} else {
+			rows = append(rows, row(item))
 		}
-		if err := op.Flush(); err != nil || !cut {
-			return err
+		printed++
+		if len(rows) == tableRows {
+			op.table(header, rows)
+			rows = nil
 		}
-		op.cmd.PrintErrln("There are more. Narrow the list, or raise --limit; 0 lists all.")
-		return nil
 	}
+	op.table(header, rows)
+	if op.json {
+		op.endList(printed)
+	} else if printed == 0 {
+		op.line("%s", none)
+	}
+	if err := op.Flush(); err != nil || !more {
+		return err
+	}
+	op.cmd.PrintErrln("There are more. Narrow the list, or raise --limit; 0 lists all.")
+	return nil
 }

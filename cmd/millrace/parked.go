@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/outbox"
@@ -15,10 +16,10 @@ import (
 func parkedCommand() *cobra.Command {
 	return group(&cobra.Command{Use: "parked", Short: "List, show, retry and discard events that the broker refused"},
 		parkedList(), parkedShow(),
-		parkedRepair("Have the relay try parked events now", (*outbox.Store).RetryParked, repair{
+		parkedRepair("Have the relay try parked events now", (*outbox.ParkedSelection).Retry, repair{
 			verb: "retry", done: "Scheduled", after: "A running relay tries each within a second, in the order of its key.",
 		}),
-		parkedRepair("Delete parked events for good", (*outbox.Store).DiscardParked, repair{
+		parkedRepair("Delete parked events for good", (*outbox.ParkedSelection).Discard, repair{
 			verb: "discard", done: "Discarded", after: "The events that waited go on.",
 			warning: "What is discarded is never sent, and this cannot be undone.",
 		}))
@@ -50,13 +51,7 @@ func parkedList() *cobra.Command {
 					display.When(e.RetryAt, time.Now()), reason(e.Error, e.Behind),
 				}
 			},
-			func(last *outbox.Parked, size int) ([]outbox.Parked, error) {
-				page := outbox.Page{Limit: size}
-				if last != nil {
-					page.After = last.Seq
-				}
-				return op.Outbox.ListParked(ctx, filter, page)
-			})
+			millrace.All(ctx, op.Outbox.ListParked, filter))
 	})
 	parkedFilter(cmd.Flags(), &filter)
 	limit.register(cmd.Flags())
@@ -103,7 +98,7 @@ func parkedShow() *cobra.Command {
 	return cmd.Command
 }
 
-func parkedRepair(short string, apply func(*outbox.Store, context.Context, outbox.ParkedFilter) (int, error), r repair) *cobra.Command {
+func parkedRepair(short string, apply func(*outbox.ParkedSelection, context.Context) (int, error), r repair) *cobra.Command {
 	r.noun = "parked event"
 	var filter outbox.ParkedFilter
 	cmd := operate(&cobra.Command{
@@ -121,12 +116,14 @@ func parkedRepair(short string, apply func(*outbox.Store, context.Context, outbo
 				return err
 			}
 		}
-		if filter.Before, err = op.now(ctx); err != nil {
+		selected, err := op.Outbox.SelectParked(ctx, filter)
+		if err != nil {
 			return err
 		}
-		return r.runCounted(ctx, op,
-			func(ctx context.Context) (int, error) { return op.Outbox.CountParked(ctx, filter) },
-			func(ctx context.Context) (int, error) { return apply(op.Outbox, ctx, filter) })
+		return r.runSelected(ctx, op, selected.Len(), func(progress func(int)) (int, error) {
+			selected.Progress = progress
+			return apply(selected, ctx)
+		})
 	})
 	parkedFilter(cmd.Flags(), &filter)
 	cmd.Flags().BoolVar(&filter.All, "all", false, "every parked event")

@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/millrace-go/millrace/internal/display"
-	"github.com/millrace-go/millrace/internal/pause"
 )
 
 // repair is a change that a command makes to whatever its filter matches.
@@ -56,7 +54,8 @@ func (r *repair) run(ctx context.Context, op operation, matched int, apply func(
 				return errors.New("nothing was changed")
 			}
 		}
-		if result.Changed, err = apply(); err != nil {
+		result.Changed, err = apply()
+		if err != nil {
 			return fmt.Errorf("stopped after %s of %s: %w", display.Number(result.Changed), matches, err)
 		}
 	}
@@ -75,27 +74,12 @@ func (r *repair) run(ctx context.Context, op operation, matched int, apply func(
 	return nil
 }
 
-// runCounted is run for a change that shows its progress only by what still matches.
-func (r *repair) runCounted(ctx context.Context, op operation, count, apply func(context.Context) (int, error)) error {
-	matched, err := count(ctx)
-	if err != nil {
-		return err
-	}
+// runSelected is run for a selection, which reports how far it is to the function that apply is given.
+func (r *repair) runSelected(ctx context.Context, op operation, matched int, apply func(progress func(done int)) (int, error)) error {
 	return r.run(ctx, op, matched, func() (int, error) {
 		meter := newProgress(op.cmd.ErrOrStderr())
 		defer meter.end()
-		watching, stop := context.WithCancel(ctx)
-		var watcher sync.WaitGroup
-		defer watcher.Wait()
-		defer stop()
-		watcher.Go(func() {
-			for pause.For(watching, time.Second) {
-				if left, err := count(watching); err == nil {
-					meter.show("%s of %s to go", display.Number(left), display.Number(matched))
-				}
-			}
-		})
-		return apply(ctx)
+		return apply(func(done int) { meter.show("%s of %s to go", display.Number(matched-done), display.Number(matched)) })
 	})
 }
 

@@ -33,30 +33,26 @@ func resendCommand() *cobra.Command {
 		case !pick.Until.IsZero() && !pick.Since.Before(pick.Until):
 			return usagef("--since must be before --until")
 		}
-		// Events that are sent while a person decides are not among those that were counted.
-		now, err := op.now(ctx)
+		status, err := op.Status(ctx)
 		if err != nil {
 			return err
 		}
-		if pick.Since.After(now) {
-			return usagef("--since is in the future; the database's time is %s", display.Time(now))
+		if pick.Since.After(status.At) {
+			return usagef("--since is in the future; the database's time is %s", display.Time(status.At))
 		}
-		if pick.Until.IsZero() || pick.Until.After(now) {
-			pick.Until = now
-		}
-		pass := func(dryRun bool, doing string) (int, error) {
-			meter := newProgress(op.cmd.ErrOrStderr())
-			defer meter.end()
-			pick.DryRun, pick.Progress = dryRun, func(matched int, done float64) {
-				meter.show("%s: %.0f%% of the log, %s", doing, 100*done, display.Count(matched, "event"))
-			}
-			return op.Outbox.Resend(ctx, pick)
-		}
-		matched, err := pass(true, "Counting")
+		counting := newProgress(op.cmd.ErrOrStderr())
+		pick.Progress = logProgress(counting, "Counting")
+		selected, err := op.Outbox.SelectResend(ctx, pick)
+		counting.end()
 		if err != nil {
 			return err
 		}
-		return r.run(ctx, op, matched, func() (int, error) { return pass(false, "Copying") })
+		return r.run(ctx, op, selected.Len(), func() (int, error) {
+			copying := newProgress(op.cmd.ErrOrStderr())
+			defer copying.end()
+			selected.Progress = logProgress(copying, "Copying")
+			return selected.Resend(ctx)
+		})
 	})
 	flags := cmd.Flags()
 	flags.Var((*criterion)(&pick.Topic), "topic", "only those of this `topic`")
@@ -67,6 +63,13 @@ func resendCommand() *cobra.Command {
 	flags.BoolVar(&pick.All, "all", false, "every retained event")
 	r.register(flags)
 	return cmd.Command
+}
+
+// logProgress reports on a pass through the whole log.
+func logProgress(meter *progress, doing string) func(matched int, done float64) {
+	return func(matched int, done float64) {
+		meter.show("%s: %.0f%% of the log, %s", doing, 100*done, display.Count(matched, "event"))
+	}
 }
 
 // moment is a time, or an age. A time without a zone is refused, since the person,

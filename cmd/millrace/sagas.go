@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/saga"
@@ -67,13 +67,7 @@ func sagasList() *cobra.Command {
 					cmp.Or(s.Current, s.Step), reason(cmp.Or(s.Problem, s.Reason), 0),
 				}
 			},
-			func(last *saga.Info, size int) ([]saga.Info, error) {
-				page := saga.Page{Limit: size}
-				if last != nil {
-					page.After = last.Cursor()
-				}
-				return op.Sagas.List(ctx, filter, page)
-			})
+			millrace.All(ctx, op.Sagas.List, filter))
 	})
 	flags := cmd.Flags()
 	flags.Var((*criterion)(&filter.Status), "status", "only those with this `status`: "+strings.Join(statuses, ", "))
@@ -138,50 +132,30 @@ func sagasResume() *cobra.Command {
 		if all == (len(op.args) == 2) || len(op.args) == 1 && strings.TrimSpace(op.args[0]) == "" {
 			return usagef("give a NAME and an ID, or --all and at most a NAME")
 		}
-		if all {
-			return resumeAll(ctx, op, &r)
+		filter := saga.Filter{Name: strings.Join(op.args, "")}
+		if !all {
+			s, err := op.Sagas.Get(ctx, op.args[0], op.args[1])
+			if err != nil {
+				return err
+			}
+			if s.Status != saga.Stuck {
+				return fmt.Errorf("%w, but %s", saga.ErrNotStuck, s.Status)
+			}
+			filter = saga.Filter{Name: s.Name, ID: s.ID}
 		}
-		s, err := op.Sagas.Get(ctx, op.args[0], op.args[1])
+		selected, err := op.Sagas.SelectStuck(ctx, filter)
 		if err != nil {
 			return err
 		}
-		if s.Status != saga.Stuck {
-			return fmt.Errorf("%w, but %s", saga.ErrNotStuck, s.Status)
-		}
-		return r.run(ctx, op, 1, one(func() error { return op.Sagas.Resume(ctx, s.Name, s.ID) }))
+		return r.runSelected(ctx, op, selected.Len(), func(progress func(int)) (int, error) {
+			selected.Progress = progress
+			return selected.Resume(ctx)
+		})
 	})
 	cmd.Flags().BoolVar(&all, "all", false, "every stuck saga, or every one of the NAME")
 	r.register(cmd.Flags())
 	cmd.ValidArgsFunction = cmd.suggest(sagaWords(saga.Stuck))
 	return cmd.Command
-}
-
-// resumeAll goes from the latest back, so it does not meet one that sticks again.
-func resumeAll(ctx context.Context, op operation, r *repair) error {
-	filter := saga.Filter{Status: saga.Stuck, Name: strings.Join(op.args, "")}
-	counts, err := op.Sagas.Count(ctx, filter, 0)
-	if err != nil {
-		return err
-	}
-	return r.run(ctx, op, int(counts[saga.Stuck]), func() (resumed int, _ error) {
-		meter := newProgress(op.cmd.ErrOrStderr())
-		defer meter.end()
-		for page := (saga.Page{}); ; {
-			stuck, err := op.Sagas.List(ctx, filter, page)
-			if err != nil || len(stuck) == 0 {
-				return resumed, err
-			}
-			for _, s := range stuck {
-				if err := op.Sagas.Resume(ctx, s.Name, s.ID); err == nil {
-					resumed++
-				} else if !errors.Is(err, saga.ErrNotStuck) && !errors.Is(err, saga.ErrNotFound) {
-					return resumed, err
-				}
-				page.After = s.Cursor()
-				meter.show("Resumed %s of %s", display.Number(resumed), display.Number(counts[saga.Stuck]))
-			}
-		}
-	})
 }
 
 func sagasAbort() *cobra.Command {
@@ -203,19 +177,15 @@ func sagasAbort() *cobra.Command {
 		case !s.CanAbort:
 			return saga.ErrTooLate
 		}
-		return r.run(ctx, op, 1, one(func() error { return op.Sagas.Abort(ctx, s.Name, s.ID, why) }))
+		return r.run(ctx, op, 1, func() (int, error) {
+			if err := op.Sagas.Abort(ctx, s.Name, s.ID, why); err != nil {
+				return 0, err
+			}
+			return 1, nil
+		})
 	})
 	cmd.Flags().StringVar(&why, "reason", "aborted from the command line", "the `text` for its history")
 	r.register(cmd.Flags())
 	cmd.ValidArgsFunction = cmd.suggest(sagaWords(""))
 	return cmd.Command
-}
-
-func one(change func() error) func() (int, error) {
-	return func() (int, error) {
-		if err := change(); err != nil {
-			return 0, err
-		}
-		return 1, nil
-	}
 }

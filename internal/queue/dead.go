@@ -1,12 +1,13 @@
 package queue
 
 import (
-	"fmt"
+	"context"
 	"math"
-	"strings"
 	"time"
 
+	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 // Filter is inbox.Filter, where its fields are described.
@@ -24,21 +25,50 @@ func (f Filter) Select(b *pg.Batch, columns string, after int64, limit int) *pg.
 	if f.ID != 0 {
 		after, through = max(after, f.ID-1), f.ID
 	}
-	where, args := []string{"due_at IS NULL AND seq > $1 AND seq <= $2"}, []any{after, through, limit}
-	and := func(set bool, condition string, arg any) {
-		if set {
-			args = append(args, arg)
-			where = append(where, fmt.Sprintf(condition, len(args)))
+	var w pg.Where
+	w.And("due_at IS NULL AND seq > %s AND seq <= %s", after, through)
+	w.AndIf(f.Consumer != "", "consumer = %s", pg.Name(setting.Trim(f.Consumer)))
+	w.AndIf(f.Handler != "", "handler = %s", pg.Name(f.Handler))
+	w.AndIf(f.Topic != "", "topic = %s", pg.Name(f.Topic))
+	w.AndIf(f.Key != "", "key = %s", KeyText(f.Key))
+	w.AndIf(f.EventID != "", "event_id = %s", pg.Name(f.EventID))
+	w.AndIf(f.Error != "", "strpos(lower(error), lower(%s)) > 0", pg.Text(f.Error))
+	w.AndIf(!f.Before.IsZero(), "failed_at < %s", f.Before)
+	limitArg := w.Arg(limit)
+	return b.Queue(`SELECT `+columns+` FROM {schema}.inbox m WHERE `+w.SQL()+` ORDER BY seq LIMIT `+limitArg, w.Args...)
+}
+
+// DeadRef names one death of one stored message. A message that is retried and dies again has another.
+type DeadRef struct {
+	Lane Lane
+	Seq  int64
+	// FailedAt is in microseconds since 1970.
+	FailedAt int64
+}
+
+const failedMicros = `coalesce((extract(epoch FROM failed_at) * 1000000)::bigint, 0)`
+
+// Refs returns every dead letter that matches, in order.
+func (f Filter) Refs(ctx context.Context, db pg.DB, schema pg.Schema) (refs []DeadRef, err error) {
+	for after := int64(0); ; {
+		before := len(refs)
+		b := schema.Snapshot()
+		f.Select(b, "lane, seq, "+failedMicros, after, listing.MaxLimit).Each(func(row pg.Row) error {
+			var ref DeadRef
+			var lane []byte
+			err := row.Scan(&lane, &ref.Seq, &ref.FailedAt)
+			copy(ref.Lane[:], lane)
+			refs = append(refs, ref)
+			return err
+		})
+		if err := b.Commit(ctx, db); err != nil {
+			return nil, err
 		}
+		if len(refs)-before < listing.MaxLimit {
+			return refs, nil
+		}
+		after = refs[len(refs)-1].Seq
 	}
-	and(f.Consumer != "", "consumer = $%d", pg.Name(strings.TrimSpace(f.Consumer)))
-	and(f.Handler != "", "handler = $%d", pg.Name(f.Handler))
-	and(f.Topic != "", "topic = $%d", pg.Name(f.Topic))
-	and(f.Key != "", "key = $%d", KeyText(f.Key))
-	and(f.EventID != "", "event_id = $%d", pg.Name(f.EventID))
-	and(f.Error != "", "strpos(lower(error), lower($%d)) > 0", pg.Text(f.Error))
-	and(!f.Before.IsZero(), "failed_at < $%d", f.Before)
-	return b.Queue(`SELECT `+columns+` FROM {schema}.inbox m WHERE `+strings.Join(where, " AND ")+` ORDER BY seq LIMIT $3`, args...)
 }
 
 // KeyText is a key as the inbox's key column has it: itself if it is text of a
