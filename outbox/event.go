@@ -39,7 +39,7 @@ func trimTopic(topic string) string { return strings.Trim(topic, " \t\r\n") }
 
 // ErrInvalidEvent is wrapped by the error for an event that cannot be stored as
 // it is. Nothing was written, and the transaction is still usable.
-var ErrInvalidEvent = errors.New("event refused")
+var ErrInvalidEvent = cause.ErrInvalidEvent
 
 // Event is something that happened, to be announced on a topic.
 type Event struct {

@@ -3,6 +3,8 @@ package outbox
 import (
 	"context"
 	"time"
+
+	"github.com/millrace-go/millrace/internal/pg"
 )
 
 func (t *term) pruneEvery() time.Duration {
@@ -15,24 +17,17 @@ func (t *term) pruneEvery() time.Duration {
 func (t *term) pruner() func(context.Context) (bool, error) {
 	var after int64 // spares each walk the index entries that wait for vacuum
 	return func(ctx context.Context) (more bool, err error) {
-		var last int64
-		b := t.schema.Begin()
-		b.Queue(`WITH oldest AS (
-				SELECT seq, created_at >= now() - $2::interval AS young,
+		return false, pg.Prune(ctx, t.db, t.schema, pageRows, &after, `WITH oldest AS (
+				SELECT seq, created_at >= now() - $3::interval AS young,
 					sum(length(headers) + coalesce(length(payload), 0)) OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
 				FROM {schema}.outbox
-				WHERE seq > $1 AND seq < (SELECT coalesce(lower(gaps), high + 1) FROM `+savedCursor+` saved)
-				ORDER BY seq LIMIT $3
+				WHERE seq > $2 AND seq < (SELECT coalesce(lower(gaps), high + 1) FROM `+savedCursor+` saved)
+				ORDER BY seq LIMIT $1
 			), deleted AS (
-				DELETE FROM {schema}.outbox WHERE seq > $1
+				DELETE FROM {schema}.outbox WHERE seq > $2
 				AND seq < (SELECT coalesce(min(seq) FILTER (WHERE young OR before > $4), max(seq) + 1) FROM oldest)
 				RETURNING seq
-			) SELECT coalesce(max(seq), $1), count(*) > 0 AND NOT EXISTS (SELECT FROM oldest WHERE young) FROM deleted`,
-			after, t.cfg.Retention, pageRows, 16*pageBytes).Scan(&last, &more)
-		if err := b.Commit(ctx, t.db); err != nil {
-			return false, err
-		}
-		after = last
-		return more, nil
+			) SELECT count(*) > 0 AND NOT EXISTS (SELECT FROM oldest WHERE young), coalesce(max(seq), $2) FROM deleted`,
+			t.cfg.Retention, 16*pageBytes)
 	}
 }

@@ -2,8 +2,7 @@ package saga
 
 import (
 	"context"
-
-	"github.com/jackc/pgx/v5/pgxpool"
+	"time"
 
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -12,25 +11,19 @@ const pruneRows = 2000
 
 // prune deletes finished sagas, which alone have no watcher.
 func (o *Orchestrator) prune(ctx context.Context) error {
-	return deleteAll(ctx, o.pool, o.schema, `DELETE FROM {schema}.sagas WHERE ctid = ANY(ARRAY(
-		SELECT ctid FROM {schema}.sagas WHERE watcher = '' AND wake_at < now()
-		ORDER BY wake_at LIMIT $1 FOR UPDATE SKIP LOCKED))`)
+	return pg.Prune(ctx, pg.Pgx(o.pool), o.schema, pruneRows, new(time.Time), `WITH pruned AS (
+			DELETE FROM {schema}.sagas WHERE ctid = ANY(ARRAY(
+				SELECT ctid FROM {schema}.sagas WHERE watcher = '' AND wake_at >= $2 AND wake_at < now()
+				ORDER BY wake_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+			RETURNING wake_at
+		) SELECT count(*) = $1, coalesce(max(wake_at), $2) FROM pruned`)
 }
 
 func (p *Participant) prune(ctx context.Context) error {
-	return deleteAll(ctx, p.pool, p.schema, `DELETE FROM {schema}.saga_steps WHERE ctid = ANY(ARRAY(
-		SELECT ctid FROM {schema}.saga_steps WHERE expires_at < now() - $2::interval
-		ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))`, stepGrace)
-}
-
-// deleteAll repeats a statement that deletes at most $1 rows.
-func deleteAll(ctx context.Context, pool *pgxpool.Pool, schema pg.Schema, sql string, args ...any) error {
-	for {
-		var deleted int64
-		b := schema.Begin()
-		b.Queue(sql, append([]any{pruneRows}, args...)...).Count(&deleted)
-		if err := b.Commit(ctx, pg.Pgx(pool)); err != nil || deleted < pruneRows {
-			return err
-		}
-	}
+	return pg.Prune(ctx, pg.Pgx(p.pool), p.schema, pruneRows, new(time.Time), `WITH pruned AS (
+			DELETE FROM {schema}.saga_steps WHERE ctid = ANY(ARRAY(
+				SELECT ctid FROM {schema}.saga_steps WHERE expires_at >= $2 AND expires_at < now() - $3::interval
+				ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+			RETURNING expires_at
+		) SELECT count(*) = $1, coalesce(max(expires_at), $2) FROM pruned`, stepGrace)
 }

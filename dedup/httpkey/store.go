@@ -81,19 +81,11 @@ const pruneRows = 1000
 
 // prune leaves the work to another process that is already at it.
 func (c *core) prune(ctx context.Context) error {
-	from := time.Unix(0, 0) // spares each batch the index entries that wait for vacuum
-	for {
-		var deleted int64
-		b := c.schema.Begin()
-		b.Queue(`WITH pruned AS (
-				DELETE FROM {schema}.http_keys WHERE ctid = ANY(ARRAY(
-					SELECT ctid FROM {schema}.http_keys WHERE expires_at >= $1 AND expires_at < now()
-					AND (SELECT pg_try_advisory_xact_lock(hashtext('millrace.http_keys'), hashtext('{schema}')))
-					ORDER BY expires_at LIMIT $2))
-				RETURNING expires_at
-			) SELECT count(*), coalesce(max(expires_at), $1) FROM pruned`, from, pruneRows).Scan(&deleted, &from)
-		if err := b.Commit(ctx, c.db); err != nil || deleted < pruneRows {
-			return err
-		}
-	}
+	return pg.Prune(ctx, c.db, c.schema, pruneRows, new(time.Unix(0, 0)), `WITH pruned AS (
+			DELETE FROM {schema}.http_keys WHERE ctid = ANY(ARRAY(
+				SELECT ctid FROM {schema}.http_keys WHERE expires_at >= $2 AND expires_at < now()
+				AND (SELECT pg_try_advisory_xact_lock(hashtext('millrace.http_keys'), hashtext('{schema}')))
+				ORDER BY expires_at LIMIT $1))
+			RETURNING expires_at
+		) SELECT count(*) = $1, coalesce(max(expires_at), $2) FROM pruned`)
 }

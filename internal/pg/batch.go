@@ -54,6 +54,10 @@ const Stalled = 30 * time.Second
 
 // Commit sends the batch and reads its results.
 func (b *Batch) Commit(ctx context.Context, db DB) error {
+	return b.commit(ctx, db, func() bool { return false })
+}
+
+func (b *Batch) commit(ctx context.Context, db DB, confirm func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, Stalled)
 	defer cancel()
 	tx, err := db.Begin(ctx, b.opts)
@@ -61,5 +65,8 @@ func (b *Batch) Commit(ctx context.Context, db DB) error {
 		return err
 	}
 	defer tx.Close()
-	return Explain(tx.Commit(ctx, b.statements...))
+	if err := tx.Commit(ctx, b.statements...); err != nil || !confirm() {
+		return Explain(err)
+	}
+	return tx.Confirm(ctx, b.schema)
 }

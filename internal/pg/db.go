@@ -18,6 +18,10 @@ type Tx interface {
 	Send(ctx context.Context, statements ...*Statement) error
 	// Commit sends last statements and commits.
 	Commit(ctx context.Context, statements ...*Statement) error
+	// Confirm waits until a synchronous standby, if there is one, has all that the
+	// transaction read and wrote. It is called after Commit, and uses the same
+	// connection, since another might lead to a standby that has been promoted.
+	Confirm(ctx context.Context, schema Schema) error
 	// Close rolls back unless Commit succeeded, and gives up the connection. It
 	// reports whether the connection was lost.
 	Close() (lost bool)

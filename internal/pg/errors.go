@@ -6,9 +6,16 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/puddle/v2"
 )
+
+// transactionTimeout came with PostgreSQL 17, and pgerrcode has no name for it.
+const transactionTimeout = "25P04"
+
+// shutdownClass starts the codes with which the server ends or refuses a session.
+const shutdownClass = "57P"
 
 // State returns the SQLSTATE in err, or "". Both pgx and lib/pq supply it.
 func State(err error) string {
@@ -23,20 +30,24 @@ func State(err error) string {
 // may well succeed if it is run again.
 func Conflict(err error) bool {
 	state := State(err)
-	return state == "40001" || state == "40P01"
+	return state == pgerrcode.SerializationFailure || state == pgerrcode.DeadlockDetected
 }
 
-// Unavailable reports a SQLSTATE that is about the server and not the statement:
-// a lost connection, a shutdown, a full disk, or a primary that became a standby.
+// Unavailable reports an error that is about the server and not the statement:
+// a lost connection, a shutdown, a full disk, a server that is read-only, or a
+// synchronous standby that does not answer.
 func Unavailable(err error) bool {
-	state := State(err)
-	switch state {
-	case "08P01": // protocol_violation: what a malformed statement gets, but also PgBouncer's code for everything
-		return fatal(err)
-	case "53100", "53300", "25006":
+	if ReadOnly(err) || errors.Is(err, ErrUnconfirmed) {
 		return true
 	}
-	return strings.HasPrefix(state, "08") || strings.HasPrefix(state, "57P") || strings.HasPrefix(state, "58")
+	state := State(err)
+	switch state {
+	case pgerrcode.ProtocolViolation: // what a malformed statement gets, but also PgBouncer's code for everything
+		return fatal(err)
+	case pgerrcode.DiskFull, pgerrcode.TooManyConnections:
+		return true
+	}
+	return pgerrcode.IsConnectionException(state) || pgerrcode.IsSystemError(state) || strings.HasPrefix(state, shutdownClass)
 }
 
 // fatal reports that the error ended its connection, in the words of pgx or of lib/pq.
@@ -50,15 +61,19 @@ func fatal(err error) bool {
 
 // TimedOut reports that the server gave up on a statement, a lock or a transaction.
 func TimedOut(err error) bool {
-	state := State(err)
-	return state == "57014" || state == "55P03" || state == "25P03" || state == "25P04"
+	switch State(err) {
+	case pgerrcode.QueryCanceled, pgerrcode.LockNotAvailable, pgerrcode.IdleInTransactionSessionTimeout, transactionTimeout:
+		return true
+	}
+	return false
 }
 
 // Misconfigured reports an error that waiting will not mend: a missing
 // migration, database or privilege, or a refused login.
 func Misconfigured(err error) bool {
 	state := State(err)
-	return unmigrated(state) || state == "42501" || state == "3D000" || strings.HasPrefix(state, "28")
+	return unmigrated(state) || state == pgerrcode.InsufficientPrivilege || state == pgerrcode.InvalidCatalogName ||
+		pgerrcode.IsInvalidAuthorizationSpecification(state)
 }
 
 // Closed reports that the program has closed the pool. database/sql does not
@@ -67,7 +82,9 @@ func Closed(err error) bool {
 	return errors.Is(err, puddle.ErrClosedPool) || err != nil && strings.Contains(err.Error(), "sql: database is closed")
 }
 
-func unmigrated(state string) bool { return state == "42P01" || state == "3F000" || state == "42883" }
+func unmigrated(state string) bool {
+	return state == pgerrcode.UndefinedTable || state == pgerrcode.InvalidSchemaName || state == pgerrcode.UndefinedFunction
+}
 
 // Explain adds the remedy to an error from one of Millrace's own statements.
 func Explain(err error) error {

@@ -42,7 +42,10 @@ type pgxTx struct {
 }
 
 func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
-	return t.conn.SendBatch(ctx, t.batch(statements)).Close()
+	if err := fitText(ctx, t, statements...); err != nil {
+		return err
+	}
+	return t.check(t.conn.SendBatch(ctx, t.batch(statements)).Close())
 }
 
 var (
@@ -68,6 +71,9 @@ func (t *pgxTx) commit(ctx context.Context, last []*Statement, after ...*Stateme
 	case status == 'I' && t.begin == "":
 		return false, errEnded
 	}
+	if err := fitText(ctx, t, last...); err != nil {
+		return false, err
+	}
 	batch := t.batch(last)
 	if t.lent != nil {
 		batch.QueuedQueries = append(t.lent.last, batch.QueuedQueries...)
@@ -82,7 +88,7 @@ func (t *pgxTx) commit(ctx context.Context, last []*Statement, after ...*Stateme
 	})
 	queue(batch, after)
 	err = t.conn.SendBatch(ctx, batch).Close()
-	return committed, err
+	return committed, t.check(err)
 }
 
 func (t *pgxTx) batch(statements []*Statement) *pgx.Batch {

@@ -4,14 +4,18 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 )
 
 // Std returns a database/sql pool, on any PostgreSQL driver, as a DB.
-func Std(db *sql.DB) DB { return stdDB{db} }
+func Std(db *sql.DB) DB { return stdDB{db, new(atomic.Bool)} }
 
-type stdDB struct{ db *sql.DB }
+type stdDB struct {
+	db   *sql.DB
+	utf8 *atomic.Bool // the database is known to be in UTF-8
+}
 
 var isolationLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
 	pgx.ReadCommitted:  sql.LevelReadCommitted,
@@ -26,29 +30,34 @@ func (db stdDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
 	}
 	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: isolationLevels[opts.IsoLevel], ReadOnly: opts.AccessMode == pgx.ReadOnly})
 	if err != nil {
-		_ = conn.Close()
+		release(conn, ReadOnly(err))
 		return nil, err
 	}
-	return &stdTx{conn: conn, tx: tx}, nil
+	return &stdTx{conn: conn, tx: tx, utf8: db.utf8}, nil
 }
 
 // stdTx holds its connection, so that it can tell afterwards whether it was lost.
 type stdTx struct {
 	conn      *sql.Conn
 	tx        *sql.Tx
+	utf8      *atomic.Bool
 	committed bool
+	readOnly  bool // the server takes no writes
 }
 
 func (t *stdTx) Send(ctx context.Context, statements ...*Statement) error {
 	for _, s := range statements {
 		if err := t.send(ctx, s); err != nil {
-			return err
+			return t.check(err)
 		}
 	}
 	return nil
 }
 
 func (t *stdTx) send(ctx context.Context, s *Statement) error {
+	if err := fitText(ctx, t, s); err != nil {
+		return err
+	}
 	args, err := DriverArgs(s.Args)
 	if err != nil {
 		return err
@@ -98,8 +107,8 @@ func (t *stdTx) Close() (lost bool) {
 		defer cancel()
 		lost = t.conn.PingContext(ctx) != nil
 	}
-	_ = t.conn.Close()
-	return lost
+	release(t.conn, t.readOnly)
+	return lost || t.readOnly
 }
 
 func (t *stdTx) Lend(context.Context) any { return t.tx }

@@ -90,8 +90,19 @@ func EmptyDB(t testing.TB) Database {
 // server. It works without [Main].
 func WholeDB(t testing.TB) Database {
 	t.Helper()
+	return wholeDB(t)
+}
+
+// EncodedDB is like [WholeDB], in an encoding such as LATIN1.
+func EncodedDB(t testing.TB, encoding string) Database {
+	t.Helper()
+	return wholeDB(t, "LOCALE 'C' ENCODING '"+encoding+"'")
+}
+
+func wholeDB(t testing.TB, options ...string) Database {
+	t.Helper()
 	name := Name(t)
-	address, drop, err := createDatabase(name)
+	address, drop, err := createDatabase(name, options...)
 	require.NoError(t, err, "create the test's database, which takes a role with CREATEDB")
 	t.Cleanup(func() { assert.NoError(t, drop(), "drop the test's database") })
 	db := Database{Schema: millrace.DefaultSchema, URL: address}
@@ -102,7 +113,7 @@ func WholeDB(t testing.TB) Database {
 }
 
 // createDatabase makes an empty database on the shared server.
-func createDatabase(name string) (address string, drop func() error, err error) {
+func createDatabase(name string, options ...string) (address string, drop func() error, err error) {
 	server, err := sharedDatabaseURL()
 	if err != nil {
 		return "", nil, err
@@ -110,7 +121,7 @@ func createDatabase(name string) (address string, drop func() error, err error) 
 	quoted := pgx.Identifier{name}.Sanitize()
 	drop = func() error { return execOnce(server, "DROP DATABASE "+quoted+" WITH (FORCE)") }
 	// Nobody can be connected to template0, which would make the copy fail.
-	return inDatabase(server, name), drop, execOnce(server, "CREATE DATABASE "+quoted+" TEMPLATE template0")
+	return inDatabase(server, name), drop, execOnce(server, "CREATE DATABASE "+quoted+" TEMPLATE template0 "+strings.Join(options, " "))
 }
 
 // inDatabase takes a URL, or keywords and values, of which the last one wins.
