@@ -20,9 +20,9 @@ import (
 const (
 	watchEvery = 100 * time.Millisecond
 	watchRows  = 500
-	// wakeAgain is the least wait before a wake that came to nothing is repeated. The
+	// wakeRepeatAfter is the least wait before a wake that came to nothing is repeated. The
 	// wait then doubles, so that an outage of the broker does not fill the outbox.
-	wakeAgain = time.Minute
+	wakeRepeatAfter = time.Minute
 )
 
 var watchBackoff = pause.Backoff{Min: watchEvery, Max: 5 * time.Second}
@@ -30,9 +30,11 @@ var watchBackoff = pause.Backoff{Min: watchEvery, Max: 5 * time.Second}
 func (o *Orchestrator) watch(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; {
 		o.pruner.Nudge()
-		switch more, err := o.wakeDue(ctx); {
+		more, err := o.wakeDue(ctx)
+		switch {
 		case err != nil:
-			if failures++; ctx.Err() == nil && failures%30 == 1 {
+			failures++
+			if ctx.Err() == nil && failures%30 == 1 {
 				o.cfg.Logger.Warn("could not look for sagas' deadlines, and will try again", "error", pg.Explain(err))
 			}
 			pause.For(ctx, watchBackoff.After(failures))
@@ -60,11 +62,12 @@ func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
 		WHERE ctid = ANY(ARRAY(SELECT s.ctid FROM unnest($1::text[]) w, LATERAL (
 			SELECT ctid FROM {schema}.sagas WHERE watcher = w AND wake_at <= now()
 			ORDER BY wake_at LIMIT $2 FOR UPDATE SKIP LOCKED) s))
-		RETURNING name, id, due_at <= now()`, o.watches, watchRows, wakeAgain).Each(func(row pg.Row) error {
+		RETURNING name, id, due_at <= now()`, o.watches, watchRows, wakeRepeatAfter).Each(func(row pg.Row) error {
 		var r ref
 		var due bool
 		err := row.Scan(&r.name, &r.id, &due)
-		if seen++; due {
+		seen++
+		if due {
 			wakes = append(wakes, wakeEvent(o.cfg.ReplyTopic, r))
 		}
 		return err

@@ -31,7 +31,8 @@ type driver struct {
 // receive applies what was asked of the saga while it was at rest, and then in.
 func (d *driver) receive(in input) error {
 	s := d.state
-	eager, reason, resumed, held := s.eager(), s.Abort, s.Resume, s.Held
+	hadPendingWork := s.hasPendingWork()
+	reason, resumed, held := s.Abort, s.Resume, s.Held
 	s.Abort, s.Resume, s.Held, s.Missing = "", false, nil, ""
 	if reason != "" {
 		d.apply(abort{reason})
@@ -48,15 +49,18 @@ func (d *driver) receive(in input) error {
 	if err := d.settle(); err != nil {
 		return err
 	}
-	if _, woken := in.(wake); !woken || !eager {
+	// A wake that was sent to get pending work done has served its purpose.
+	_, isWake := in.(wake)
+	if !isWake || !hadPendingWork {
 		d.apply(in)
 	}
 	return d.settle()
 }
 
 func (d *driver) apply(in input) {
-	var c *command
-	if *d.state, c = d.plan.transition(*d.state, in, d.now); c != nil {
+	next, c := d.plan.transition(*d.state, in, d.now)
+	*d.state = next
+	if c != nil {
 		d.sent = append(d.sent, c)
 	}
 }
@@ -76,7 +80,8 @@ func (d *driver) settle() error {
 		case d.local == nil:
 			return nil
 		default:
-			if failure, fatal = d.local(work); fatal != nil {
+			failure, fatal = d.local(work)
+			if fatal != nil {
 				return fatal
 			}
 		}
@@ -115,7 +120,9 @@ func (s *state) hold(in input, now time.Duration, missing string) {
 	if s.Missing == "" {
 		s.Missing = s.note(now, Held, missing).Detail
 	}
-	if r, ok := in.(reply); ok && !slices.ContainsFunc(s.Held, func(h reply) bool { return h.token == r.token && h.Verdict == r.Verdict }) {
+	r, isReply := in.(reply)
+	isRepeat := func(held reply) bool { return held.token == r.token && held.Verdict == r.Verdict }
+	if isReply && !slices.ContainsFunc(s.Held, isRepeat) {
 		s.Held = append(s.Held, r)
 	}
 }

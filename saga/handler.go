@@ -59,7 +59,8 @@ func HandleUndo[Req, Res any](cmd Command[Req, Res], fn func(ctx context.Context
 
 func newHandler[Req, Res any](cmd Command[Req, Res], undo, given bool, run func(context.Context, pgx.Tx, Req, PastAction) ([]byte, error)) Handler {
 	h := Handler{route: route{cmd.Name, undo}, topic: cmd.Topic}
-	if what := "the command " + cmd.Name; given {
+	what := "the command " + cmd.Name
+	if given {
 		h.run = func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) ([]byte, error) {
 			req, err := decode[Req](what, payload)
 			if err != nil {

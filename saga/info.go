@@ -115,7 +115,8 @@ func (r *record) info() Info {
 		Problem: cmp.Or(r.Missing, r.Problem), CanAbort: !r.Back && !r.NoReturn, Requested: r.Abort != "" || r.Resume,
 		Ignored: r.Ignored, StartedAt: r.startedAt, Since: r.statusAt, History: r.History, Data: r.Data,
 	}
-	if i.Status = r.status(); r.Deadline > 0 {
+	i.Status = r.status()
+	if r.Deadline > 0 {
 		i.Deadline = r.startedAt.Add(r.Deadline)
 	}
 	return i

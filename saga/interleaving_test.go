@@ -21,7 +21,7 @@ import (
 )
 
 // world is one saga, its participant and a network that may delay, repeat and lose
-// anything. It uses the real transitions, meetings and wire format.
+// anything. It uses the real transitions, step records and wire format.
 type world struct {
 	t     *rapid.T
 	def   Definition[[]int]
@@ -31,7 +31,7 @@ type world struct {
 
 	commands, replies []*message.Message
 	claimed           map[string]bool
-	meetings          map[uuid.UUID]*meeting
+	steps             map[uuid.UUID]*stepRecord
 
 	// healthy: nothing fails any more. missing: the definition is not deployed.
 	healthy, missing bool
@@ -47,7 +47,7 @@ type effect struct {
 }
 
 func newWorld(t *rapid.T) *world {
-	w := &world{t: t, claimed: map[string]bool{}, meetings: map[uuid.UUID]*meeting{}}
+	w := &world{t: t, claimed: map[string]bool{}, steps: map[uuid.UUID]*stepRecord{}}
 	n := rapid.IntRange(1, 5).Draw(t, "steps")
 	pivot := n - rapid.IntRange(0, n).Draw(t, "pivot from the end")
 	w.effects = make([]effect, n)
@@ -156,10 +156,10 @@ func (w *world) deliverCommand(msg *message.Message) {
 	if w.claimed[msg.UUID] {
 		return
 	}
-	if w.meetings[c.key] == nil {
-		w.meetings[c.key] = &meeting{state: stepOpen}
+	if w.steps[c.key] == nil {
+		w.steps[c.key] = &stepRecord{state: stepOpen}
 	}
-	a, err := w.meetings[c.key].meet(c, time.Unix(0, 0), func(action PastAction) ([]byte, error) {
+	a, err := w.steps[c.key].respond(c, time.Unix(0, 0), func(action PastAction) ([]byte, error) {
 		i := int(c.payload[0] - '0')
 		if c.kind == undoing {
 			return nil, w.undo(i, action)
@@ -293,9 +293,9 @@ func (w *world) audit() {
 
 func TestAnExpiredCommandIsNeverRunOnAForgottenStep(t *testing.T) {
 	t.Parallel()
-	for kind := range hoped {
-		m := meeting{state: stepOpen}
-		a, err := m.meet(&command{kind: kind, expires: time.Unix(1, 0)}, time.Unix(2, 0), nil)
+	for kind := range stateOnSuccess {
+		m := stepRecord{state: stepOpen}
+		a, err := m.respond(&command{kind: kind, expires: time.Unix(1, 0)}, time.Unix(2, 0), nil)
 		require.NoError(t, err)
 		require.Equal(t, expired, a.Verdict)
 		require.Equal(t, stepOpen, m.state)

@@ -6,7 +6,7 @@ import (
 	"unicode"
 )
 
-// Mermaid returns the definition as a Mermaid flowchart. Dotted arrows are setbacks.
+// Mermaid returns the definition as a Mermaid flowchart. Dotted arrows are lastFailed.
 func (d Definition[D]) Mermaid() string {
 	var out strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&out, "    "+format+"\n", args...) }
@@ -21,7 +21,8 @@ func (d Definition[D]) Mermaid() string {
 			shape = `%s --> %s[["%s (pivot)<br>%s"]]`
 		}
 		line(shape, last, do, label(s.Name), s.Do.label())
-		if last = do; pastPivot {
+		last = do
+		if pastPivot {
 			line("%s -. retried .-> %[1]s", do)
 			continue
 		}
@@ -33,7 +34,8 @@ func (d Definition[D]) Mermaid() string {
 		}
 		if undoes {
 			line(`%s("undo %s<br>%s") --> %s`, undo, label(s.Name), s.Undo.label(), back)
-			if back = undo; remote {
+			back = undo
+			if remote {
 				line("%s -. timed out .-> %s", do, undo)
 			}
 		}

@@ -50,9 +50,9 @@ type Orchestrator struct {
 	policy queue.Policy
 	plans  map[planKey]*plan
 	// watches are the watchers whose deadlines this orchestrator acts on.
-	watches  []string
-	pruner   *pg.Janitor
-	setbacks atomic.Bool
+	watches    []string
+	pruner     *pg.Janitor
+	lastFailed atomic.Bool
 }
 
 type planKey struct {
@@ -60,7 +60,7 @@ type planKey struct {
 	version int
 }
 
-// After a setback each message of a batch may take a savepoint, and PostgreSQL slows
+// After a failure each message of a batch may take a savepoint, and PostgreSQL slows
 // down for everyone while a transaction has more than 64.
 func batchDefaults(cfg middleware.BatchConfig) middleware.BatchConfig {
 	return middleware.BatchConfig{Size: cmp.Or(cfg.Size, 50), Workers: cmp.Or(cfg.Workers, 2)}
@@ -82,7 +82,8 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 	if err == nil {
 		o.policy, err = queue.Policy(cfg.Inbox).WithDefaults()
 	}
-	switch err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic)); {
+	err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic))
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("saga: %w", err)
 	case cfg.Retention < 0 || cfg.Retention > 10*maxTimeout:
@@ -112,7 +113,8 @@ func (o *Orchestrator) add(d AnyDefinition) error {
 			return fmt.Errorf("saga: step %q of %q sends its command to the ReplyTopic; replies need a topic of their own", s.name, p.name)
 		}
 	}
-	o.plans[key], o.watches = p, append(o.watches, planID(p.name, p.version, p.names))
+	o.plans[key] = p
+	o.watches = append(o.watches, planID(p.name, p.version, p.names))
 	return nil
 }
 
@@ -135,7 +137,7 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 	if err != nil {
 		return err
 	}
-	err = s.work(&o.setbacks, func() error {
+	err = s.work(&o.lastFailed, func() error {
 		for _, r := range records {
 			r.state = r.found
 		}

@@ -38,14 +38,14 @@ type ParticipantConfig struct {
 // Participant carries out the commands of any orchestrator's sagas. Any number of
 // instances can run.
 type Participant struct {
-	pool     *pgxpool.Pool
-	schema   pg.Schema
-	once     *middleware.Once
-	batch    *middleware.BatchConfig
-	handlers map[route]Handler
-	topics   []string
-	pruner   *pg.Janitor
-	setbacks atomic.Bool
+	pool       *pgxpool.Pool
+	schema     pg.Schema
+	once       *middleware.Once
+	batch      *middleware.BatchConfig
+	handlers   map[route]Handler
+	topics     []string
+	pruner     *pg.Janitor
+	lastFailed atomic.Bool
 }
 
 // NewParticipant returns a participant with the handlers, which must cover every
@@ -53,7 +53,7 @@ type Participant struct {
 func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handler) (*Participant, error) {
 	once, err := middleware.New(pool, middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
 	schema, badSchema := pg.ParseSchema(cfg.Schema)
-	if err = cmp.Or(err, badSchema); err != nil {
+	if err := cmp.Or(err, badSchema); err != nil {
 		return nil, fmt.Errorf("saga: %w", err)
 	}
 	if len(handlers) == 0 {
@@ -73,7 +73,8 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 		case p.handlers[h.route].run != nil:
 			return nil, fmt.Errorf("saga: %s has two handlers", h.command)
 		}
-		if p.handlers[h.route] = h; !slices.Contains(p.topics, h.topic) {
+		p.handlers[h.route] = h
+		if !slices.Contains(p.topics, h.topic) {
 			p.topics = append(p.topics, h.topic)
 		}
 	}
@@ -124,12 +125,12 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 	if err != nil {
 		return err
 	}
-	err = s.work(&p.setbacks, func() error {
+	err = s.work(&p.lastFailed, func() error {
 		for i := range steps {
-			steps[i].meeting = steps[i].found
+			steps[i].stepRecord = steps[i].found
 		}
 		for i, c := range commands {
-			if err := s.carryOut(msgs[i].Context(), c, handlers[i], &steps.find(c.key).meeting, now); err != nil {
+			if err := s.carryOut(msgs[i].Context(), c, handlers[i], &steps.find(c.key).stepRecord, now); err != nil {
 				return err
 			}
 		}
@@ -142,10 +143,10 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 	return s.finish(ctx)
 }
 
-func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *meeting, now time.Time) error {
+func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *stepRecord, now time.Time) error {
 	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
 	var fatal error
-	answer, err := step.meet(c, now, func(action PastAction) (result []byte, failure error) {
+	answer, err := step.respond(c, now, func(action PastAction) (result []byte, failure error) {
 		failure, fatal = s.guard(ctx, 0, func() error {
 			return c.traceCommand(ctx, func(ctx context.Context) (err error) {
 				result, err = h.run(ctx, s.tx, c.payload, action)
@@ -154,8 +155,9 @@ func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *mee
 		})
 		return result, failure
 	})
-	if err = cmp.Or(fatal, err); err == nil {
-		s.emit(ctx, c.replyEvent(answer))
+	if err := cmp.Or(fatal, err); err != nil {
+		return err
 	}
-	return err
+	s.emit(ctx, c.replyEvent(answer))
+	return nil
 }

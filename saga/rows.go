@@ -38,7 +38,8 @@ func scanRecord(row pg.Row) (*record, error) {
 	if err := json.Unmarshal(raw, &r.state); err != nil {
 		return nil, fmt.Errorf("read the state of %s %q: %w", r.name, r.ID, err)
 	}
-	if r.found = r.state; due != nil {
+	r.found = r.state
+	if due != nil {
 		r.due = due.Sub(r.startedAt).Microseconds()
 	}
 	return &r, nil
@@ -79,7 +80,7 @@ func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 		return "", (r.age() + retention).Microseconds()
 	case r.Missing != "":
 		return planID(r.name, r.version, r.Steps), (r.age() + missingRetry).Microseconds()
-	case r.eager():
+	case r.hasPendingWork():
 		return r.ReplyTo, r.age().Microseconds()
 	case r.Deadline > 0:
 		return r.ReplyTo, r.Deadline.Microseconds() + 1 // never before it

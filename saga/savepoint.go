@@ -10,90 +10,106 @@ import (
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
-// savepoint lets a session take back one piece of the user's work and keep the rest.
-// A savepoint for each costs a round trip, so the pieces share one until one fails.
+// savepoint lets a session roll back one call of the user's code and keep the rest of
+// the transaction. A savepoint for each call costs a round trip, so calls share one
+// until a call fails.
 type savepoint struct {
-	// armed: it is set or queued, with nothing of ours after it. used: it holds work
-	// that has succeeded.
-	armed, used bool
-	// careful: each piece gets its own. setback: a piece has failed.
-	careful, setback bool
-	// limit is the statement_timeout, if limited. It is zero if a rollback may have changed it.
-	limit   time.Duration
-	limited bool
+	// open means that the savepoint is set or queued, with no statement of ours after it.
+	open bool
+	// holdsWork means that a call has succeeded since the savepoint was set.
+	holdsWork bool
+	// perCall gives each call a savepoint of its own.
+	perCall bool
+	// failed means that a call has failed in this session.
+	failed bool
+	// timeout is the statement_timeout in force, or zero if a rollback may have changed it.
+	timeout time.Duration
+	// timeoutSet means that statement_timeout must be reset before a statement of ours.
+	timeoutSet bool
 }
 
 var (
 	errSwallowed = errors.New("a statement failed and its error was not returned")
-	errAgain     = errors.New("it was rolled back with other sagas' work, and is run again")
+	errRerun     = errors.New("it was rolled back with earlier work in its transaction, and is run again")
 )
 
-// work runs pass, which calls guard and must be able to start over. If a failure takes
-// earlier work with it, pass runs once more, carefully. setbacks carries from one
-// session to the next whether to be careful from the start.
-func (s *session) work(setbacks *atomic.Bool, pass func() error) error {
-	s.careful = setbacks.Load()
+// work runs pass, which calls guard and must be able to start over. If a failed call
+// rolls back earlier calls, pass runs once more with a savepoint for each call.
+//
+// Failures tend to come in runs. lastFailed remembers whether the previous session had
+// one, in which case this session starts with a savepoint for each call.
+func (s *session) work(lastFailed *atomic.Bool, pass func() error) error {
+	s.perCall = lastFailed.Load()
 	err := pass()
-	if errors.Is(err, errAgain) {
+	if errors.Is(err, errRerun) {
 		s.events = nil
 		err = pass()
 	}
-	setbacks.Store(s.setback)
+	lastFailed.Store(s.failed)
 	return err
 }
 
-// guard runs fn, and rolls back its writes if it fails. Trouble that is not fn's own
-// is fatal: the middleware knows what to do about it. The limit, if any, is left to
-// the server, since a context that ends would take the connection with it.
-func (s *session) guard(ctx context.Context, limit time.Duration, fn func() error) (failure, fatal error) {
-	if s.careful && s.used {
-		s.disarm()
+// guard runs fn, and rolls back its writes if it fails. An outage, a conflict or a
+// shutdown is not fn's failure. It is returned as fatal, for the middleware to handle.
+//
+// The timeout, unless it is zero, limits each of fn's statements. The server enforces
+// it, because pgx closes a connection whose context ends.
+func (s *session) guard(ctx context.Context, timeout time.Duration, fn func() error) (failure, fatal error) {
+	if s.perCall && s.holdsWork {
+		s.releaseSavepoint()
 	}
-	if s.arm(); limit != s.limit {
-		s.batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(limit.Milliseconds(), math.MaxInt32))
-		s.limit, s.limited = limit, true
+	s.openSavepoint()
+	if timeout != s.timeout {
+		s.batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(timeout.Milliseconds(), math.MaxInt32))
+		s.timeout, s.timeoutSet = timeout, true
 	}
 	if err := s.flush(ctx); err != nil {
 		return nil, err
 	}
-	if failure = fn(); failure == nil && s.tx.Conn().PgConn().TxStatus() != 'T' {
+
+	failure = fn()
+	if failure == nil && s.tx.Conn().PgConn().TxStatus() != 'T' {
 		failure = errSwallowed
 	}
 	switch {
 	case failure == nil:
-		s.used = true
+		s.holdsWork = true
 		return nil, nil
 	case pg.Conflict(failure) || pg.Unavailable(failure) || ctx.Err() != nil:
 		return nil, failure
 	}
+
 	if _, err := s.tx.Exec(ctx, "ROLLBACK TO millrace_saga"); err != nil {
 		return nil, errors.Join(err, failure)
 	}
-	if s.careful, s.setback, s.limit = true, true, 0; s.used {
-		s.used = false
-		return nil, errAgain
+	s.perCall, s.failed = true, true
+	s.timeout = 0
+	if s.holdsWork {
+		s.holdsWork = false
+		return nil, errRerun
 	}
 	return failure, nil
 }
 
-func (s *session) arm() {
-	if !s.armed {
+func (s *session) openSavepoint() {
+	if !s.open {
 		s.batch.Queue("SAVEPOINT millrace_saga")
-		s.armed = true
+		s.open = true
 	}
 }
 
-func (s *session) disarm() {
-	if s.armed {
+func (s *session) releaseSavepoint() {
+	if s.open {
 		s.batch.Queue("RELEASE millrace_saga")
-		s.armed, s.used = false, false
+		s.open, s.holdsWork = false, false
 	}
 }
 
-// release ends the user's work, ahead of a statement of ours.
-func (s *session) release() {
-	if s.disarm(); s.limited {
+// endUserWork keeps what the user's code has written, ahead of a statement of ours.
+func (s *session) endUserWork() {
+	s.releaseSavepoint()
+	if s.timeoutSet {
 		s.batch.Queue(`SET LOCAL statement_timeout TO DEFAULT`)
-		s.limit, s.limited = 0, false
+		s.timeout, s.timeoutSet = 0, false
 	}
 }

@@ -62,7 +62,8 @@ func (s *Scenario[D]) Undo(step string) *Scenario[D] {
 // Timeout lets the deadline of a step's command, undo or cancellation pass.
 func (s *Scenario[D]) Timeout(step string) *Scenario[D] {
 	s.t.Helper()
-	if s.expect(step, s.state.Phase); s.state.Deadline == 0 {
+	s.expect(step, s.state.Phase)
+	if s.state.Deadline == 0 {
 		s.fatalf("%s has no deadline to pass", step)
 	}
 	s.now = s.state.Deadline
@@ -73,7 +74,8 @@ func (s *Scenario[D]) Timeout(step string) *Scenario[D] {
 // error other than a rejection leaves the saga stuck, as its last attempt would.
 func (s *Scenario[D]) Run(ctx context.Context, tx pgx.Tx, step string) *Scenario[D] {
 	s.t.Helper()
-	if s.expect(step, s.state.Phase); !s.state.Ready {
+	s.expect(step, s.state.Phase)
+	if !s.state.Ready {
 		s.fatalf("%s has no local action to run", step)
 	}
 	w, err := s.plan.work(ctx, tx, s.state)
@@ -112,7 +114,8 @@ func (s *Scenario[D]) Info() Info { return s.record.info() }
 // Request returns the request of the command that the saga is waiting on, which must be cmd.
 func Request[D, Req, Res any](s *Scenario[D], cmd Command[Req, Res]) Req {
 	s.t.Helper()
-	if s.awaited(cmd.Name); s.state.Phase == canceling {
+	s.awaited(cmd.Name)
+	if s.state.Phase == canceling {
 		s.fatalf("%s is being canceled", cmd.Name)
 	}
 	req, err := decode[Req](cmd.Name, s.sent[len(s.sent)-1].payload)
@@ -152,7 +155,8 @@ func (s *Scenario[D]) expect(step string, want phase) *Scenario[D] {
 // conclude ends the local work or the command that is under way. The bytes are the
 // data that the first leaves, or the result of the second.
 func (s *Scenario[D]) conclude(bytes []byte, err error) *Scenario[D] {
-	switch sent := (token{s.state.Phase, s.state.Attempt, s.state.key(s.state.Step), s.state.Step}); {
+	sent := token{s.state.Phase, s.state.Attempt, s.state.key(s.state.Step), s.state.Step}
+	switch {
 	case s.state.Ready && err != nil:
 		return s.then(worked{failure: s.policy.Judge(1, err)})
 	case s.state.Ready:
@@ -170,7 +174,8 @@ func (s *Scenario[D]) then(in input) *Scenario[D] {
 }
 
 func (s *Scenario[D]) rest() *Scenario[D] {
-	if s.must(s.settle()); s.state.Ready && s.state.Phase == ending {
+	s.must(s.settle())
+	if s.state.Ready && s.state.Phase == ending {
 		s.apply(worked{})
 	}
 	return s

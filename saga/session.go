@@ -22,7 +22,7 @@ type session struct {
 }
 
 func (s *session) queue(sql string, args ...any) *pgx.QueuedQuery {
-	s.release()
+	s.endUserWork()
 	return s.batch.Queue(s.schema.SQL(sql), args...)
 }
 
@@ -53,7 +53,7 @@ func (s *session) finish(ctx context.Context) error {
 	if err := (outbox.Writer{Schema: string(s.schema)}).Add(ctx, &adds, s.events...); err != nil {
 		return err
 	}
-	s.release()
+	s.endUserWork()
 	for _, add := range adds {
 		s.batch.Queue(add.SQL, add.Args...)
 	}

@@ -52,9 +52,9 @@ func (o *Orchestrator) start(ctx context.Context, tx outbox.Tx, key planKey, id 
 		return false, cmp.Or(err, errors.New(s.Problem))
 	}
 	// A first step that is local runs in the orchestrator's transaction, not the caller's.
-	first, look := wakeEvent(s.ReplyTo, ref{p.name, id}), wakeAgain
+	first, wakeAfter := wakeEvent(s.ReplyTo, ref{p.name, id}), wakeRepeatAfter
 	if len(d.sent) > 0 {
-		first, look = d.sent[0].event(), s.Deadline
+		first, wakeAfter = d.sent[0].event(), s.Deadline
 	}
 	first.CorrelationID = cmp.Or(s.Correlation, id)
 	raw, err := json.Marshal(&s)
@@ -65,7 +65,7 @@ func (o *Orchestrator) start(ctx context.Context, tx outbox.Tx, key planKey, id 
 			(started_at, status_at, due_at, wake_at, version, id, name, status, watcher, state, data)
 		VALUES (statement_timestamp(), statement_timestamp(), statement_timestamp() + $1::interval, statement_timestamp() + $2::interval,
 			$3, $4, $5, $6, $7, $8::text::json, $9::text::json) ON CONFLICT DO NOTHING`),
-		s.Deadline+time.Microsecond, look+time.Microsecond, p.version, id, p.name, string(Running), s.ReplyTo, string(raw), string(data))
+		s.Deadline+time.Microsecond, wakeAfter+time.Microsecond, p.version, id, p.name, string(Running), s.ReplyTo, string(raw), string(data))
 	if err != nil || tag.RowsAffected() == 0 {
 		return false, pg.Explain(err)
 	}

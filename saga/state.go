@@ -101,8 +101,8 @@ func (s *state) outcome() Outcome {
 	return Outcome{ID: s.ID, Status: Compensated, Step: s.Turn.Step, Cause: s.Turn.Kind, Reason: s.Turn.Detail}
 }
 
-// eager reports whether the saga has something to do that waits for no deadline.
-func (s *state) eager() bool { return s.Ready || s.Abort != "" || s.Resume || len(s.Held) > 0 }
+// hasPendingWork reports whether the saga has something to do that waits for no deadline.
+func (s *state) hasPendingWork() bool { return s.Ready || s.Abort != "" || s.Resume || len(s.Held) > 0 }
 
 // key names a step of this saga, however often its command is sent. It keeps the
 // run's time, so that a participant's index grows at one end.
@@ -120,7 +120,7 @@ const (
 )
 
 func (s *state) note(now time.Duration, kind EntryKind, detail string) Entry {
-	e := Entry{After: now, Kind: kind, Step: s.Step, Detail: brief(detail)}
+	e := Entry{After: now, Kind: kind, Step: s.Step, Detail: clipDetail(detail)}
 	if len(s.History) >= maxEntries {
 		s.History = slices.Concat(s.History[:firstEntries], s.History[firstEntries+1:])
 	}
@@ -128,7 +128,8 @@ func (s *state) note(now time.Duration, kind EntryKind, detail string) Entry {
 	return e
 }
 
-func brief(text string) string {
+// clipDetail makes a text short enough for a history, and fit to store.
+func clipDetail(text string) string {
 	if len(text) > maxDetail {
 		text = text[:maxDetail] + "..."
 	}

@@ -119,7 +119,7 @@ func (s *Store) Abort(ctx context.Context, name, id, reason string) error {
 			return ErrTooLate
 		}
 		if !r.Back && r.Turn.Kind != Aborted {
-			r.Abort = cmp.Or(r.Abort, brief(strings.TrimSpace(reason)), "no reason was given")
+			r.Abort = cmp.Or(r.Abort, clipDetail(strings.TrimSpace(reason)), "no reason was given")
 		}
 		return nil
 	})

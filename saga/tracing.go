@@ -41,11 +41,12 @@ func (r *record) traceAdvance(ctx context.Context) (_ context.Context, end func(
 			for _, e := range r.History[before:] {
 				span.AddEvent(string(e.Kind), trace.WithAttributes(attribute.String("millrace.saga.step", e.Step)))
 			}
-			if span.SetAttributes(attribute.String("millrace.saga.status", string(r.status()))); r.Stuck {
+			span.SetAttributes(attribute.String("millrace.saga.status", string(r.status())))
+			if r.Stuck {
 				span.SetStatus(codes.Error, telemetry.Text(r.Problem))
 			}
 		}
-		if errors.Is(err, errAgain) {
+		if errors.Is(err, errRerun) {
 			err = nil // the next pass has a span of its own
 		}
 		telemetry.End(span, err)

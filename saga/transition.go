@@ -55,9 +55,9 @@ func (m *move) log(kind EntryKind, detail string) Entry { return m.note(m.now, k
 func (m *move) at() int                                 { return m.plan.index(m.Step) }
 func (m *move) step() planStep                          { return m.plan.steps[m.at()] }
 
-// mayTurn reports whether a setback of the current step turns the saga back. If
-// not, the step is tried again.
-func (m *move) mayTurn() bool { return m.Phase == doing && !m.NoReturn }
+// canTurnBack reports whether a rejection or a timeout of the current step turns the
+// saga back. If not, the step is tried again.
+func (m *move) canTurnBack() bool { return m.Phase == doing && !m.NoReturn }
 
 func (m *move) enter(step int, p phase) {
 	m.progress = progress{Phase: p, Ready: true}
@@ -99,7 +99,8 @@ func (m *move) back(from int) {
 	m.enter(0, ending)
 }
 
-// giveUp leaves a command whose fate is not known.
+// giveUp stops waiting for an action that may or may not have taken effect. It is
+// undone, or canceled if it has no undo.
 func (m *move) giveUp() {
 	if m.step().undo == nil {
 		m.enter(m.at(), canceling)
@@ -120,7 +121,8 @@ func (w worked) apply(m *move) {
 		m.fail(w.failure)
 		return
 	}
-	if m.Problem, m.Failures = "", 0; w.data != nil {
+	m.Problem, m.Failures = "", 0
+	if w.data != nil {
 		m.Data = w.data
 	}
 	switch a := m.plan.action(&m.state); {
@@ -141,13 +143,14 @@ func (w worked) apply(m *move) {
 }
 
 func (m *move) fail(f queue.Failure) {
-	if reason, ok := rejected(f.Err); ok && m.mayTurn() {
+	if reason, ok := rejected(f.Err); ok && m.canTurnBack() {
 		m.Turn = m.log(Rejected, reason)
 		m.back(m.at() - 1)
 		return
 	}
 	m.Failures++
-	if m.Problem = m.log(Failed, f.Err.Error()).Detail; f.Dead {
+	m.Problem = m.log(Failed, f.Err.Error()).Detail
+	if f.Dead {
 		m.stick()
 	} else {
 		m.Deadline = m.now + max(f.Wait, 1)
@@ -166,7 +169,7 @@ func (m *move) command(a *action, payload []byte) {
 	m.send = &command{
 		saga: m.plan.name, id: m.ID, name: a.command, topic: a.topic, replyTo: m.ReplyTo, payload: payload,
 		kind: m.Phase, key: key, token: token{Kind: m.Phase, Attempt: m.Attempt, Key: key, Step: m.Step}.String(),
-		expires: time.Unix(m.Born, 0).Add(m.Horizon).Add(commandLife),
+		expires: time.Unix(m.Born, 0).Add(m.Horizon).Add(commandLifetime),
 	}
 	if m.Phase == undoing {
 		m.send.action, m.send.committed = m.step().do.command, m.Committed
@@ -177,14 +180,14 @@ func (wake) apply(m *move) {
 	switch {
 	case m.Deadline == 0 || m.now < m.Deadline:
 		m.Ignored++
-	case !m.Awaiting, !m.mayTurn() && m.plan.changed(&m.state):
+	case !m.Awaiting, !m.canTurnBack() && m.plan.changed(&m.state):
 		m.Ready, m.Deadline = true, 0
-	case m.mayTurn():
-		m.Turn = m.log(TimedOut, m.silence())
+	case m.canTurnBack():
+		m.Turn = m.log(TimedOut, m.timeoutDetail())
 		m.giveUp()
 	default:
 		if m.Problem == "" {
-			m.Problem = m.log(TimedOut, m.silence()).Detail
+			m.Problem = m.log(TimedOut, m.timeoutDetail()).Detail
 		}
 		if m.Sends < m.step().attempts {
 			m.Ready, m.Deadline = true, 0
@@ -194,7 +197,7 @@ func (wake) apply(m *move) {
 	}
 }
 
-func (m *move) silence() string {
+func (m *move) timeoutDetail() string {
 	what := m.plan.action(&m.state).command
 	if m.Phase == canceling {
 		what = "the cancellation of " + what
@@ -218,7 +221,7 @@ func (r reply) apply(m *move) {
 	case awaited && r.Verdict == accepted:
 		m.log(Undone, "")
 		m.back(m.at() - 1)
-	case awaited && r.Verdict == refused && m.mayTurn():
+	case awaited && r.Verdict == refused && m.canTurnBack():
 		m.Turn = m.log(Rejected, r.Reason)
 		m.back(m.at() - 1)
 	case awaited && r.Verdict == refused && m.Phase == canceling:
@@ -232,7 +235,7 @@ func (r reply) apply(m *move) {
 		m.Committed = m.Committed || current && m.Phase == undoing && r.Kind == doing && r.Verdict == accepted
 		m.Ignored++
 		m.log(Ignored, "it came late or twice, and said that "+r.meaning())
-		m.History[len(m.History)-1].Step = brief(r.Step)
+		m.History[len(m.History)-1].Step = clipDetail(r.Step)
 	}
 }
 
@@ -257,7 +260,8 @@ func (a abort) apply(m *move) {
 	if m.Back || m.NoReturn {
 		return
 	}
-	switch m.Turn = m.log(Aborted, a.reason); {
+	m.Turn = m.log(Aborted, a.reason)
+	switch {
 	case m.Phase == canceling:
 		resume{}.apply(m)
 	case m.Phase == keeping:

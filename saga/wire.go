@@ -31,12 +31,12 @@ const (
 	wakeKind = "wake"
 )
 
-// A command expires commandLife after its deadline, and its row is pruned stepGrace
+// A command expires commandLifetime after its deadline, and its row is pruned stepGrace
 // after that. The participant judges both by its own clock, so a clock that is wrong
 // can refuse a command early but never lets one find its row gone.
 const (
-	commandLife = 7 * 24 * time.Hour
-	stepGrace   = 7 * 24 * time.Hour
+	commandLifetime = 7 * 24 * time.Hour
+	stepGrace       = 7 * 24 * time.Hour
 )
 
 type command struct {
@@ -143,7 +143,7 @@ type reply struct {
 func (c *command) replyEvent(a answer) outbox.Event {
 	payload := a.Result
 	if a.Verdict != accepted || payload == nil {
-		payload = []byte(brief(a.Reason))
+		payload = []byte(clipDetail(a.Reason))
 	}
 	return outbox.Event{Topic: c.replyTo, Key: c.id, Payload: payload, Headers: map[string]string{
 		headerName: c.saga, headerID: c.id, headerToken: c.token, headerOutcome: string(a.Verdict),
@@ -167,7 +167,7 @@ func parseInput(msg *message.Message) (ref, input, error) {
 	if r.Verdict == accepted {
 		r.Result = msg.Payload
 	} else {
-		r.Reason = brief(string(msg.Payload))
+		r.Reason = clipDetail(string(msg.Payload))
 	}
 	return to, r, cmp.Or(need(h, headerToken, ok), need(h, headerOutcome, r.Verdict == accepted || r.Verdict == refused || r.Verdict == expired))
 }

@@ -15,8 +15,8 @@ type stepRow struct {
 	key     uuid.UUID
 	expires time.Time
 	// found is the step as it was before this transaction, and stored as the table has it now.
-	found, stored meeting
-	meeting
+	found, stored stepRecord
+	stepRecord
 }
 
 // stepRows are sorted by key, which is the order of their locks.
@@ -27,12 +27,13 @@ func (rows stepRows) find(key uuid.UUID) *stepRow {
 	return &rows[i]
 }
 
-// newStepRows returns each row as its command hopes to leave it, which as a rule spares
-// a second write. Of several commands for one step, the latest to expire counts.
+// newStepRows returns a row for each step, in the state that its command leaves on
+// success. Inserting it so spares a second write, unless the command fails or has a
+// result. Of several commands for one step, the latest to expire counts.
 func newStepRows(commands []*command) stepRows {
 	rows := make(stepRows, len(commands))
 	for i, c := range commands {
-		rows[i] = stepRow{key: c.key, expires: c.expires, found: meeting{state: stepOpen}, stored: meeting{state: hoped[c.kind]}}
+		rows[i] = stepRow{key: c.key, expires: c.expires, found: stepRecord{state: stepOpen}, stored: stepRecord{state: stateOnSuccess[c.kind]}}
 	}
 	slices.SortFunc(rows, func(a, b stepRow) int {
 		if a.key == b.key {
@@ -44,19 +45,20 @@ func newStepRows(commands []*command) stepRows {
 }
 
 const (
-	intoSteps = `INSERT INTO {schema}.saga_steps AS s (key, state, expires_at) `
-	visitStep = ` ON CONFLICT (key) DO UPDATE SET visits = s.visits + 1, expires_at = greatest(s.expires_at, excluded.expires_at)
+	intoSteps      = `INSERT INTO {schema}.saga_steps AS s (key, state, expires_at) `
+	onExistingStep = ` ON CONFLICT (key) DO UPDATE SET visits = s.visits + 1, expires_at = greatest(s.expires_at, excluded.expires_at)
 		RETURNING key, visits, state, result, coalesce(rejected, ''), clock_timestamp()`
 
-	lockOneStep   = intoSteps + `VALUES ($1::text::uuid, $2, $3)` + visitStep
-	lockManySteps = intoSteps + `SELECT key::uuid, state, at FROM unnest($1::text[], $2::text[], $3::timestamptz[]) c(key, state, at)` + visitStep
+	lockOneStep   = intoSteps + `VALUES ($1::text::uuid, $2, $3)` + onExistingStep
+	lockManySteps = intoSteps + `SELECT key::uuid, state, at FROM unnest($1::text[], $2::text[], $3::timestamptz[]) c(key, state, at)` + onExistingStep
 )
 
 // lockSteps returns the commands' rows, and the database's time. A row that another
 // transaction is writing is waited for, so an undo never runs beside its action.
 func (s *session) lockSteps(ctx context.Context, commands []*command) (steps stepRows, now time.Time, err error) {
 	var lock *pgx.QueuedQuery
-	if steps = newStepRows(commands); len(steps) == 1 {
+	steps = newStepRows(commands)
+	if len(steps) == 1 {
 		lock = s.queue(lockOneStep, steps[0].key.String(), string(steps[0].stored.state), steps[0].expires)
 	} else {
 		keys, states, times := make([]string, len(steps)), make([]string, len(steps)), make([]*time.Time, len(steps))
@@ -68,17 +70,17 @@ func (s *session) lockSteps(ctx context.Context, commands []*command) (steps ste
 	lock.Query(func(rows pgx.Rows) error {
 		var key [16]byte
 		var visits int
-		var m meeting
-		_, err := pgx.ForEachRow(rows, []any{&key, &visits, (*string)(&m.state), &m.result, &m.rejected, &now}, func() error {
+		var stored stepRecord
+		_, err := pgx.ForEachRow(rows, []any{&key, &visits, (*string)(&stored.state), &stored.result, &stored.rejected, &now}, func() error {
 			if visits > 1 {
 				row := steps.find(key)
-				row.found, row.stored = m, m
+				row.found, row.stored = stored, stored
 			}
 			return nil
 		})
 		return err
 	})
-	s.arm()
+	s.openSavepoint()
 	err = s.flush(ctx)
 	return steps, now, err
 }
