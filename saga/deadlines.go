@@ -62,13 +62,13 @@ func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
 		WHERE ctid = ANY(ARRAY(SELECT s.ctid FROM unnest($1::text[]) w, LATERAL (
 			SELECT ctid FROM {schema}.sagas WHERE watcher = w AND wake_at <= now()
 			ORDER BY wake_at LIMIT $2 FOR UPDATE SKIP LOCKED) s))
-		RETURNING name, id, due_at <= now()`, o.watches, watchRows, wakeRepeatAfter).Each(func(row pg.Row) error {
+		RETURNING name, id, CASE WHEN due_at <= now() THEN due_at END`, o.watches, watchRows, wakeRepeatAfter).Each(func(row pg.Row) error {
 		var r ref
-		var due bool
+		var due *time.Time
 		err := row.Scan(&r.name, &r.id, &due)
 		seen++
-		if due {
-			wakes = append(wakes, wakeEvent(o.cfg.ReplyTopic, r))
+		if due != nil {
+			wakes = append(wakes, wakeEvent(o.cfg.ReplyTopic, r, wake{due: *due}))
 		}
 		return err
 	})

@@ -17,9 +17,11 @@ import (
 // driver takes a saga through transitions until it has to wait. The orchestrator
 // and the tests differ only in how they do the work in between.
 type driver struct {
-	plan   *plan
-	state  *state
-	now    time.Duration
+	plan  *plan
+	state *state
+	// now returns the saga's age. It is read for each transition, so that the time that
+	// a local step takes does not come out of the next step's timeout.
+	now    func() time.Duration
 	policy queue.Policy
 	// local runs work that needs the transaction, and returns its failure. Without
 	// it, the saga stops short of such work.
@@ -58,7 +60,7 @@ func (d *driver) receive(in input) error {
 }
 
 func (d *driver) apply(in input) {
-	next, c := d.plan.transition(*d.state, in, d.now)
+	next, c := d.plan.transition(*d.state, in, d.now())
 	*d.state = next
 	if c != nil {
 		d.sent = append(d.sent, c)

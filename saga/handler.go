@@ -10,6 +10,8 @@ import (
 type Handler struct {
 	route
 	topic string
+	// runTime is set by NewParticipant.
+	runTime *runTime
 	// run is nil if the user's function is.
 	run func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) (result []byte, err error)
 }

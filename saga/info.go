@@ -113,11 +113,11 @@ func (r *record) info() Info {
 	i := Info{
 		Name: r.name, Version: r.version, Outcome: r.outcome(), Steps: r.Steps, Current: r.Step,
 		Problem: cmp.Or(r.Missing, r.Problem), CanAbort: !r.Back && !r.NoReturn, Requested: r.Abort != "" || r.Resume,
-		Ignored: r.Ignored, StartedAt: r.startedAt, Since: r.statusAt, History: r.History, Data: r.Data,
+		Ignored: r.Ignored, StartedAt: r.StartedAt, Since: r.statusAt, History: r.History, Data: r.Data,
 	}
 	i.Status = r.status()
 	if r.Deadline > 0 {
-		i.Deadline = r.startedAt.Add(r.Deadline)
+		i.Deadline = r.deadlineAt()
 	}
 	return i
 }

@@ -28,10 +28,20 @@ type world struct {
 	plan  *plan
 	state state
 	now   time.Duration
+	// skew is how far the participant's clock is ahead.
+	skew time.Duration
 
 	commands, replies []*message.Message
-	claimed           map[string]bool
-	steps             map[uuid.UUID]*stepRecord
+	// wakes can be delayed like any message, but never overtake a reply that came before them.
+	wakes []sentWake
+	// answered has the steps whose action was accepted or rejected before its deadline.
+	// deadlines has each action's deadline.
+	answered  map[string]bool
+	deadlines map[string]time.Duration
+	// next is the first of the replies that the orchestrator has not read in order.
+	next    int
+	claimed map[string]bool
+	steps   map[uuid.UUID]*stepRecord
 
 	// healthy: nothing fails any more. missing: the definition is not deployed.
 	healthy, missing bool
@@ -41,6 +51,14 @@ type world struct {
 	mustCompensate   bool
 }
 
+type sentWake struct {
+	msg *message.Message
+	// behind is how many replies are ahead of it on the topic.
+	behind int
+}
+
+var epoch = time.Unix(0, 0)
+
 type effect struct {
 	done, undone bool
 	key          string
@@ -48,6 +66,8 @@ type effect struct {
 
 func newWorld(t *rapid.T) *world {
 	w := &world{t: t, claimed: map[string]bool{}, steps: map[uuid.UUID]*stepRecord{}}
+	w.answered, w.deadlines = map[string]bool{}, map[string]time.Duration{}
+	w.skew = rapid.SampledFrom([]time.Duration{0, 0, time.Hour, -time.Hour}).Draw(t, "skew")
 	n := rapid.IntRange(1, 5).Draw(t, "steps")
 	pivot := n - rapid.IntRange(0, n).Draw(t, "pivot from the end")
 	w.effects = make([]effect, n)
@@ -83,7 +103,7 @@ func newWorld(t *rapid.T) *world {
 	var err error
 	w.plan, err = w.def.plan()
 	require.NoError(t, err)
-	w.state = w.plan.begin("id", uuid.UUID{1}, time.Unix(0, 0), "replies", []byte("[]"))
+	w.state = w.plan.begin("id", uuid.UUID{1}, epoch, "replies", []byte("[]"))
 	w.receive(wake{})
 	return w
 }
@@ -130,19 +150,22 @@ func (w *world) receive(in input) {
 	if w.missing && !w.state.Finished {
 		w.state.hold(in, w.now, "missing")
 	} else {
-		d := driver{plan: w.plan, state: &w.state, now: w.now, policy: queue.Policy{MaxAttempts: 2, MinBackoff: 1, MaxBackoff: 1}}
+		d := driver{plan: w.plan, state: &w.state, now: func() time.Duration { return w.now }, policy: queue.Policy{MaxAttempts: 2, MinBackoff: 1, MaxBackoff: 1}}
 		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
 			return work(context.Background(), nil), nil
 		}
 		require.NoError(w.t, d.receive(in))
 		for _, c := range d.sent {
 			w.commands = append(w.commands, onWire(c.event()))
+			if c.kind == doing {
+				w.deadlines[w.state.Step] = w.state.Deadline
+			}
 		}
 		require.False(w.t, before.Finished() && (w.state.status() != before || len(d.sent) > 0), "a finished saga moved")
 	}
 	raw, err := json.Marshal(w.state)
 	require.NoError(w.t, err)
-	w.state = state{ID: w.state.ID, Data: w.state.Data}
+	w.state = state{ID: w.state.ID, StartedAt: epoch, Data: w.state.Data}
 	require.NoError(w.t, json.Unmarshal(raw, &w.state))
 
 	r := record{state: w.state}
@@ -159,16 +182,29 @@ func (w *world) deliverCommand(msg *message.Message) {
 	if w.steps[c.key] == nil {
 		w.steps[c.key] = &stepRecord{state: stepOpen}
 	}
-	a, err := w.steps[c.key].respond(c, time.Unix(0, 0), func(action PastAction) ([]byte, error) {
+	sent, _ := parseToken(c.token)
+	a, err := w.steps[c.key].respond(c, epoch.Add(w.now+w.skew), 0, func(action PastAction) ([]byte, error) {
 		i := int(c.payload[0] - '0')
 		if c.kind == undoing {
 			return nil, w.undo(i, action)
 		}
+		if w.skew == 0 && w.now > w.deadlines[sent.Step] && !w.pastPivot(i) {
+			w.t.Errorf("step %d ran after its deadline", i)
+		}
 		return c.payload, w.do(i, c.key.String())
 	})
-	if err == nil {
-		w.claimed[msg.UUID], w.replies = true, append(w.replies, onWire(c.replyEvent(a)))
+	if err != nil {
+		return
 	}
+	w.claimed[msg.UUID] = true
+	w.replies = append(w.replies, onWire(c.replyEvent(a)))
+	if c.kind == doing && a.Verdict != expired && w.now < w.deadlines[sent.Step] {
+		w.answered[sent.Step] = true
+	}
+}
+
+func (w *world) pastPivot(step int) bool {
+	return slices.ContainsFunc(w.plan.steps[:step], func(s planStep) bool { return s.pivot })
 }
 
 func (w *world) deliverReply(msg *message.Message) {
@@ -184,9 +220,26 @@ func (w *world) pick(from []*message.Message, deliver func(*message.Message)) {
 	}
 }
 
-func (w *world) expire() {
+// passDeadline lets time pass until the saga is due, and sends a wake as the watcher does.
+func (w *world) passDeadline() {
 	w.now = max(w.now, w.state.Deadline)
-	w.receive(wake{})
+	due := w.state.deadlineAt()
+	if w.state.Deadline == 0 || w.state.hasPendingWork() || w.state.Missing != "" {
+		due = epoch.Add(w.now)
+	}
+	w.wakes = append(w.wakes, sentWake{onWire(wakeEvent("replies", ref{"s", "id"}, wake{due})), len(w.replies)})
+}
+
+func (w *world) deliverWake(sent sentWake) {
+	for ; w.next < sent.behind; w.next++ {
+		w.deliverReply(w.replies[w.next])
+	}
+	w.deliverReply(sent.msg)
+}
+
+func (w *world) expire() {
+	w.passDeadline()
+	w.deliverWake(w.wakes[len(w.wakes)-1])
 }
 
 func (w *world) act(action string) {
@@ -200,7 +253,14 @@ func (w *world) act(action string) {
 		w.pick(w.replies, w.deliverReply)
 	case "deadline":
 		w.expire()
-	case "wake":
+	case "outage":
+		w.pick(w.commands, w.deliverCommand)
+		w.passDeadline()
+	case "old wake":
+		if len(w.wakes) > 0 {
+			w.deliverWake(rapid.SampledFrom(w.wakes).Draw(w.t, "wake"))
+		}
+	case "unnamed wake":
 		w.receive(wake{})
 	case "resume":
 		s.Resume = s.Stuck
@@ -217,7 +277,7 @@ func (w *world) act(action string) {
 	}
 }
 
-// heal loses whatever is on its way, and from then on delivers everything.
+// heal loses the commands that are on their way, and from then on delivers everything.
 func (w *world) heal() {
 	w.healthy, w.missing = true, false
 	commands, replies := len(w.commands), len(w.replies)
@@ -242,7 +302,8 @@ func (w *world) heal() {
 func TestEverySagaEndsCompletedOrFullyCompensatedInAnyInterleaving(t *testing.T) {
 	t.Parallel()
 	actions := rapid.SliceOfN(rapid.SampledFrom([]string{
-		"exchange", "deadline", "exchange", "command", "reply", "exchange", "deadline", "wake", "resume", "deploy", "abort", "new consumer",
+		"exchange", "deadline", "exchange", "command", "reply", "exchange", "outage", "old wake", "outage",
+		"unnamed wake", "resume", "deploy", "abort", "new consumer",
 	}), 4, 60)
 	seen := map[EntryKind]bool{}
 	rapid.Check(t, func(t *rapid.T) {
@@ -269,6 +330,9 @@ func TestEverySagaEndsCompletedOrFullyCompensatedInAnyInterleaving(t *testing.T)
 
 func (w *world) audit() {
 	require.Equal(w.t, []Outcome{w.state.outcome()}, w.ends)
+	if end := w.ends[0]; end.Cause == TimedOut {
+		require.False(w.t, w.answered[end.Step], "it turned back although the reply was in time: %v", w.state.History)
+	}
 	if w.state.status() == Completed {
 		require.False(w.t, w.mustCompensate, "an abort was lost")
 		data, err := decode[[]int]("data", w.state.Data)
@@ -295,7 +359,7 @@ func TestAnExpiredCommandIsNeverRunOnAForgottenStep(t *testing.T) {
 	t.Parallel()
 	for kind := range stateOnSuccess {
 		m := stepRecord{state: stepOpen}
-		a, err := m.respond(&command{kind: kind, expires: time.Unix(1, 0)}, time.Unix(2, 0), nil)
+		a, err := m.respond(&command{kind: kind, expires: time.Unix(1, 0)}, time.Unix(2, 0), 0, nil)
 		require.NoError(t, err)
 		require.Equal(t, expired, a.Verdict)
 		require.Equal(t, stepOpen, m.state)

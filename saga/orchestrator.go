@@ -170,7 +170,7 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 	case p == nil:
 		r.hold(in, r.age(), missing)
 	default:
-		d := driver{plan: p, state: &r.state, now: r.age(), policy: o.policy}
+		d := driver{plan: p, state: &r.state, now: r.age, policy: o.policy}
 		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
 			limit := defaultTimeout
 			if r.Phase != ending {

@@ -73,6 +73,7 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 		case p.handlers[h.route].run != nil:
 			return nil, fmt.Errorf("saga: %s has two handlers", h.command)
 		}
+		h.runTime = new(runTime)
 		p.handlers[h.route] = h
 		if !slices.Contains(p.topics, h.topic) {
 			p.topics = append(p.topics, h.topic)
@@ -121,15 +122,17 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 		}
 	}
 	s := &session{tx: tx, schema: p.schema}
-	steps, now, err := s.lockSteps(ctx, commands)
+	steps, dbTime, err := s.lockSteps(ctx, commands)
 	if err != nil {
 		return err
 	}
+	lockedAt := time.Now()
 	err = s.work(&p.lastFailed, func() error {
 		for i := range steps {
 			steps[i].stepRecord = steps[i].found
 		}
 		for i, c := range commands {
+			now := dbTime.Add(time.Since(lockedAt))
 			if err := s.carryOut(msgs[i].Context(), c, handlers[i], &steps.find(c.key).stepRecord, now); err != nil {
 				return err
 			}
@@ -146,7 +149,8 @@ func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Mes
 func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *stepRecord, now time.Time) error {
 	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
 	var fatal error
-	answer, err := step.respond(c, now, func(action PastAction) (result []byte, failure error) {
+	answer, err := step.respond(c, now, h.runTime.usual(), func(action PastAction) (result []byte, failure error) {
+		defer h.runTime.measure()()
 		failure, fatal = s.guard(ctx, 0, func() error {
 			return c.traceCommand(ctx, func(ctx context.Context) (err error) {
 				result, err = h.run(ctx, s.tx, c.payload, action)

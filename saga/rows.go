@@ -17,9 +17,11 @@ type ref struct{ name, id string }
 // record is a saga's row.
 type record struct {
 	state
-	name                     string
-	version                  int
-	startedAt, statusAt, now time.Time
+	name     string
+	version  int
+	statusAt time.Time
+	// now is the database's time at readAt, which is by this process's monotonic clock.
+	now, readAt time.Time
 	// due is as stored, in microseconds from the start.
 	due int64
 	// found is the state as it was read.
@@ -32,20 +34,22 @@ func scanRecord(row pg.Row) (*record, error) {
 	var r record
 	var raw []byte
 	var due *time.Time
-	if err := row.Scan(&r.name, &r.ID, &r.version, &r.startedAt, &r.statusAt, &r.now, &due, &raw, &r.Data); err != nil {
+	if err := row.Scan(&r.name, &r.ID, &r.version, &r.StartedAt, &r.statusAt, &r.now, &due, &raw, &r.Data); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(raw, &r.state); err != nil {
 		return nil, fmt.Errorf("read the state of %s %q: %w", r.name, r.ID, err)
 	}
+	r.readAt = time.Now()
 	r.found = r.state
 	if due != nil {
-		r.due = due.Sub(r.startedAt).Microseconds()
+		r.due = due.Sub(r.StartedAt).Microseconds()
 	}
 	return &r, nil
 }
 
-func (r *record) age() time.Duration { return max(r.now.Sub(r.startedAt), 0) }
+// age is the time since the saga started, by the database's clock.
+func (r *record) age() time.Duration { return max(r.now.Sub(r.StartedAt)+time.Since(r.readAt), 0) }
 
 // lock returns those of the sagas that exist. Nothing else changes them until the
 // transaction ends.

@@ -25,6 +25,8 @@ type Scenario[D any] struct {
 	t TestingT
 	driver
 	record record
+	// elapsed is the saga's age. Only Timeout moves it.
+	elapsed time.Duration
 }
 
 // NewScenario starts a saga, whose id is "scenario".
@@ -36,7 +38,7 @@ func NewScenario[D any](t TestingT, definition Definition[D], data D) *Scenario[
 	raw, err := encode("the saga's data", &data)
 	s.must(err)
 	s.record = record{name: p.name, version: p.version, state: p.begin("scenario", uuid.New(), time.Time{}, "replies", raw)}
-	s.driver = driver{plan: p, state: &s.record.state, policy: queue.Policy{MaxAttempts: 1}}
+	s.driver = driver{plan: p, state: &s.record.state, now: func() time.Duration { return s.elapsed }, policy: queue.Policy{MaxAttempts: 1}}
 	return s.rest()
 }
 
@@ -66,8 +68,8 @@ func (s *Scenario[D]) Timeout(step string) *Scenario[D] {
 	if s.state.Deadline == 0 {
 		s.fatalf("%s has no deadline to pass", step)
 	}
-	s.now = s.state.Deadline
-	return s.then(wake{})
+	s.elapsed = s.state.Deadline
+	return s.then(wake{due: s.state.deadlineAt()})
 }
 
 // Run runs the step's local action or undo with tx, which is nil if it needs none. An

@@ -47,12 +47,12 @@ func (o *Orchestrator) start(ctx context.Context, tx outbox.Tx, key planKey, id 
 	if from := cause.From(ctx).CorrelationID; from != "" {
 		s.Correlation = pg.Name(from)
 	}
-	d := driver{plan: p, state: &s, policy: o.policy}
+	d := driver{plan: p, state: &s, now: func() time.Duration { return 0 }, policy: o.policy}
 	if err := d.settle(); err != nil || s.Problem != "" {
 		return false, cmp.Or(err, errors.New(s.Problem))
 	}
 	// A first step that is local runs in the orchestrator's transaction, not the caller's.
-	first, wakeAfter := wakeEvent(s.ReplyTo, ref{p.name, id}), wakeRepeatAfter
+	first, wakeAfter := wakeEvent(s.ReplyTo, ref{p.name, id}, wake{}), wakeRepeatAfter
 	if len(d.sent) > 0 {
 		first, wakeAfter = d.sent[0].event(), s.Deadline
 	}

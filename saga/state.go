@@ -26,8 +26,9 @@ const (
 // state is all that is stored of a saga. Its times count from the saga's start, by
 // the database's clock.
 type state struct {
-	ID   string `json:"-"`
-	Data []byte `json:"-"`
+	ID        string    `json:"-"`
+	Data      []byte    `json:"-"`
+	StartedAt time.Time `json:"-"`
 	// Run tells this saga from a pruned one that had the same id.
 	Run uuid.UUID `json:"run"`
 	// Born is the start in Unix seconds, by any clock. Only expiry uses it.
@@ -72,6 +73,9 @@ type progress struct {
 	Attempt  int `json:"attempt,omitempty"`
 	Sends    int `json:"sends,omitempty"`
 	Failures int `json:"failures,omitempty"`
+	// OmitDeadline means that the participant's clock is ahead, so the action is sent
+	// again without its deadline.
+	OmitDeadline bool `json:"omit_deadline,omitempty"`
 	// Committed: the step that is being undone is known to have been done.
 	Committed bool   `json:"committed,omitempty"`
 	Result    []byte `json:"result,omitempty"`
@@ -103,6 +107,8 @@ func (s *state) outcome() Outcome {
 
 // hasPendingWork reports whether the saga has something to do that waits for no deadline.
 func (s *state) hasPendingWork() bool { return s.Ready || s.Abort != "" || s.Resume || len(s.Held) > 0 }
+
+func (s *state) deadlineAt() time.Time { return s.StartedAt.Add(s.Deadline) }
 
 // key names a step of this saga, however often its command is sent. It keeps the
 // run's time, so that a participant's index grows at one end.

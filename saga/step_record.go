@@ -30,7 +30,7 @@ const (
 //
 // A rejected action gets no undo, so it must never succeed later, even if its claim is
 // gone. Only its token is refused: past the pivot it is sent again with a new one.
-func (r *stepRecord) respond(c *command, now time.Time, run func(PastAction) ([]byte, error)) (answer, error) {
+func (r *stepRecord) respond(c *command, now time.Time, usualRunTime time.Duration, run func(PastAction) ([]byte, error)) (answer, error) {
 	switch {
 	case c.kind == undoing && r.state == stepUndone:
 		return answer{Verdict: accepted}, nil
@@ -42,6 +42,8 @@ func (r *stepRecord) respond(c *command, now time.Time, run func(PastAction) ([]
 		return answer{Verdict: refused, Reason: "the step has been rejected"}, nil
 	case r.state == stepOpen && now.After(c.expires):
 		return answer{Verdict: expired, Reason: fmt.Sprintf("%s expired at %s, by the participant's clock", c.name, c.expires.UTC().Format(time.RFC3339))}, nil
+	case c.tooLateToStart(now, usualRunTime):
+		return answer{Verdict: expired, Reason: fmt.Sprintf("%s was not started at %s, since its reply was due by %s", c.name, formatTime(now), formatTime(c.deadline))}, nil
 	case c.kind == canceling:
 		r.state = stepCanceled
 		return answer{Verdict: refused, Reason: "the step has been canceled"}, nil

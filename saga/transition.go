@@ -13,8 +13,13 @@ import (
 // input is a [reply], a [wake], an [abort], a [resume] or a [worked].
 type input interface{ apply(m *move) }
 
-// wake says that a deadline may have passed. The state alone says whether it has.
-type wake struct{}
+// wake has a saga do what is due. One that was sent for a deadline names it in due,
+// and was sent after it, so every reply that met that deadline is ahead of it on the
+// reply topic. It proves nothing about a later deadline, however late it is handled.
+//
+// A wake from [Definition.Start], or from a release that did not name deadlines, has
+// a zero due and times nothing out. Saving an overdue saga brings a new wake at once.
+type wake struct{ due time.Time }
 
 type abort struct{ reason string }
 
@@ -37,7 +42,7 @@ func (p *plan) transition(s state, in input, now time.Duration) (state, *command
 
 // begin returns a saga that is ready for its first step.
 func (p *plan) begin(id string, run uuid.UUID, born time.Time, replyTo string, data []byte) state {
-	m := move{plan: p, state: state{ID: id, Run: run, Born: born.Unix(), Steps: p.names, ReplyTo: replyTo, Data: data}}
+	m := move{plan: p, state: state{ID: id, StartedAt: born, Run: run, Born: born.Unix(), Steps: p.names, ReplyTo: replyTo, Data: data}}
 	m.log(Started, "")
 	m.enter(0, doing)
 	return m.state
@@ -160,8 +165,13 @@ func (m *move) fail(f queue.Failure) {
 var sentEntries = map[phase]EntryKind{doing: Sent, undoing: UndoSent, canceling: CancelSent}
 
 func (m *move) command(a *action, payload []byte) {
-	m.Attempt, m.Sends = m.Attempt+1, m.Sends+1
-	m.Awaiting, m.Deadline = true, m.now+m.step().timeoutOf(m.Phase)
+	m.Awaiting = true
+	m.Deadline = m.now + m.step().timeoutOf(m.Phase)
+	// A copy without a deadline keeps the token, so that a rejection of one refuses both.
+	if !m.OmitDeadline {
+		m.Attempt++
+		m.Sends++
+	}
 	// No command expires before an earlier one, so an undo's row outlives its action.
 	m.Horizon = max(m.Horizon, m.Deadline)
 	m.log(sentEntries[m.Phase], a.command)
@@ -174,11 +184,16 @@ func (m *move) command(a *action, payload []byte) {
 	if m.Phase == undoing {
 		m.send.action, m.send.committed = m.step().do.command, m.Committed
 	}
+	if m.canTurnBack() && !m.OmitDeadline {
+		m.send.deadline, m.send.timeout = m.deadlineAt(), m.step().timeout
+	}
 }
 
-func (wake) apply(m *move) {
+func (w wake) apply(m *move) {
 	switch {
 	case m.Deadline == 0 || m.now < m.Deadline:
+		m.Ignored++
+	case m.Awaiting && w.due.Before(m.deadlineAt()):
 		m.Ignored++
 	case !m.Awaiting, !m.canTurnBack() && m.plan.changed(&m.state):
 		m.Ready, m.Deadline = true, 0
@@ -227,8 +242,11 @@ func (r reply) apply(m *move) {
 	case awaited && r.Verdict == refused && m.Phase == canceling:
 		m.log(Canceled, "")
 		m.back(m.at() - 1)
+	case awaited && r.Verdict == expired && m.expiredEarly():
+		m.log(Failed, "the participant's clock is ahead of the orchestrator's: "+r.Reason)
+		m.OmitDeadline, m.Ready = true, true
 	case awaited && r.Attempt == m.Attempt && m.Problem == "":
-		// It is sent again at its deadline.
+		// At its deadline it is sent again, or the saga turns back.
 		m.Problem = m.log(Failed, cmp.Or(r.Reason, "the participant refused it")).Detail
 	default:
 		// The participant may have forgotten the step by the time the undo is sent again.
@@ -239,10 +257,16 @@ func (r reply) apply(m *move) {
 	}
 }
 
+// expiredEarly reports whether a participant that has just found the action too late
+// to run must have a clock that is ahead. It runs any action with half its time left.
+func (m *move) expiredEarly() bool {
+	return m.canTurnBack() && !m.OmitDeadline && m.Deadline-m.now > maxReserve(m.step().timeout)
+}
+
 func (r reply) meaning() string {
 	switch {
 	case r.Verdict == expired:
-		return "its command had expired"
+		return "its command came too late to be run"
 	case r.Verdict == accepted && r.Kind == undoing:
 		return "the step was undone"
 	case r.Verdict == accepted:

@@ -24,11 +24,15 @@ const (
 	headerToken     = "saga_token"
 	headerReplyTo   = "saga_reply_to"
 	headerExpires   = "saga_expires"
+	headerDeadline  = "saga_deadline"
+	headerTimeout   = "saga_timeout_ms"
 	headerAction    = "saga_action"
 	headerCommitted = "saga_committed"
 	headerOutcome   = "saga_outcome"
 
-	wakeKind = "wake"
+	// An orchestrator sends these to itself.
+	wakeKind  = "wake"
+	headerDue = "saga_due"
 )
 
 // A command expires commandLifetime after its deadline, and its row is pruned stepGrace
@@ -46,6 +50,10 @@ type command struct {
 	key            uuid.UUID
 	token, replyTo string
 	expires        time.Time
+	// deadline is when the saga gives up on an action, and timeout how long it had in
+	// all. Both are zero for a command that is wanted however late it comes.
+	deadline time.Time
+	timeout  time.Duration
 	// For an undo: the action's command, "" if it was local, and whether the
 	// orchestrator knows that it was done.
 	action    string
@@ -62,6 +70,10 @@ func (c *command) event() outbox.Event {
 	}}
 	if c.kind == undoing {
 		e.Headers[headerAction], e.Headers[headerCommitted] = c.action, strconv.FormatBool(c.committed)
+	}
+	if !c.deadline.IsZero() {
+		e.Headers[headerDeadline] = formatTime(c.deadline)
+		e.Headers[headerTimeout] = strconv.FormatInt(c.timeout.Milliseconds(), 10)
 	}
 	if e.Payload == nil {
 		e.Payload = []byte("null") // not a tombstone
@@ -80,7 +92,17 @@ func parseCommand(msg *message.Message) (*command, error) {
 	c.expires, badTime = time.Parse(time.RFC3339, h[headerExpires])
 	return c, cmp.Or(
 		need(h, headerKind, sentEntries[c.kind] != ""), need(h, headerKey, badKey == nil), need(h, headerExpires, badTime == nil),
-		needSaga(h), need(h, headerToken, true), need(h, headerReplyTo, checkTopic("", c.replyTo) == nil))
+		needSaga(h), need(h, headerToken, true), need(h, headerReplyTo, checkTopic("", c.replyTo) == nil), c.parseDeadline(h))
+}
+
+func (c *command) parseDeadline(h message.Metadata) (err error) {
+	c.deadline, err = optionalTime(h, headerDeadline)
+	if err != nil || c.deadline.IsZero() {
+		return err
+	}
+	ms, err := strconv.ParseInt(h[headerTimeout], 10, 64)
+	c.timeout = time.Duration(ms) * time.Millisecond
+	return need(h, headerTimeout, err == nil && ms >= 0 && ms <= maxTimeout.Milliseconds())
 }
 
 func needSaga(h message.Metadata) error {
@@ -123,7 +145,8 @@ const (
 	accepted verdict = "ok"
 	// refused: this command took no effect, and never will.
 	refused verdict = "rejected"
-	// expired: the participant cannot tell what became of the step.
+	// expired: this command came too late to be run. An earlier attempt at it may have
+	// had an effect outside the database, so the step still needs its undo.
 	expired verdict = "expired"
 )
 
@@ -150,17 +173,36 @@ func (c *command) replyEvent(a answer) outbox.Event {
 	}}
 }
 
-func wakeEvent(topic string, r ref) outbox.Event {
-	return outbox.Event{Topic: topic, Key: r.id, Payload: []byte{}, Headers: map[string]string{
+func wakeEvent(topic string, r ref, w wake) outbox.Event {
+	e := outbox.Event{Topic: topic, Key: r.id, Payload: []byte{}, Headers: map[string]string{
 		headerName: r.name, headerID: r.id, headerKind: wakeKind,
 	}}
+	if !w.due.IsZero() {
+		e.Headers[headerDue] = formatTime(w.due)
+	}
+	return e
+}
+
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+// optionalTime returns the zero time for a header that is absent.
+func optionalTime(h message.Metadata, name string) (time.Time, error) {
+	if h[name] == "" {
+		return time.Time{}, nil
+	}
+	t, err := time.Parse(time.RFC3339, h[name])
+	return t, need(h, name, err == nil)
 }
 
 func parseInput(msg *message.Message) (ref, input, error) {
 	h := msg.Metadata
 	to := ref{h[headerName], h[headerID]}
-	if err := needSaga(h); err != nil || h[headerKind] == wakeKind {
-		return to, wake{}, err
+	if err := needSaga(h); err != nil {
+		return to, nil, err
+	}
+	if h[headerKind] == wakeKind {
+		due, err := optionalTime(h, headerDue)
+		return to, wake{due}, err
 	}
 	t, ok := parseToken(h[headerToken])
 	r := reply{t, answer{Verdict: verdict(h[headerOutcome])}}
