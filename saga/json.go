@@ -1,32 +1,65 @@
 package saga
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"unicode/utf8"
 
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/bom"
+	"github.com/millrace-go/millrace/internal/exactjson"
 )
 
 // MaxBytes is the limit on a saga's data, a command and a result, each as JSON.
 const MaxBytes = 900_000
 
+// change returns the stored data as fn leaves it, with the fields that D lacks kept.
 func change[D any](stored []byte, fn func(*D) error) ([]byte, error) {
 	data, err := decode[D]("the saga's data", stored)
 	if err != nil {
 		return nil, err
 	}
+	before, err := json.Marshal(&data)
+	if err != nil {
+		return nil, inbox.Permanent(fmt.Errorf("encode the saga's data: %w", err))
+	}
 	if err := fn(&data); err != nil {
 		return nil, err
 	}
-	return encode("the saga's data", &data)
+	after, err := encode("the saga's data", &data)
+	if err != nil {
+		return nil, err
+	}
+	merged, err := keepUnknownFields(stored, before, after)
+	if err != nil || bytes.Equal(merged, after) {
+		return after, err
+	}
+	// An UnmarshalJSON method may read a field that is never written, such as one under
+	// its former name. Keeping that would overrule the change.
+	if !decodeAlike[D](merged, after) {
+		return after, nil
+	}
+	return encode("the saga's data", json.RawMessage(merged))
+}
+
+// decodeAlike reports whether a D takes the same from both texts.
+func decodeAlike[D any](a, b []byte) bool {
+	var dataA, dataB D
+	if exactjson.Unmarshal(a, &dataA) != nil || exactjson.Unmarshal(b, &dataB) != nil {
+		return false
+	}
+	a, errA := json.Marshal(&dataA)
+	b, errB := json.Marshal(&dataB)
+	return errA == nil && errB == nil && bytes.Equal(a, b)
 }
 
 // decode takes no bytes for the zero value. Its error is not permanent, since a
 // rolling deploy may be about to bring the type that fits.
 func decode[T any](what string, raw []byte) (value T, err error) {
+	raw = bytes.TrimSpace(bom.Trim(raw))
 	if len(raw) > 0 {
-		if err := json.Unmarshal(raw, &value); err != nil {
+		if err := exactjson.Unmarshal(raw, &value); err != nil {
 			return value, fmt.Errorf("decode %s: %w", what, err)
 		}
 	}

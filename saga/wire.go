@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/bom"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -209,7 +210,7 @@ func parseInput(msg *message.Message) (ref, input, error) {
 	if r.Verdict == accepted {
 		r.Result = msg.Payload
 	} else {
-		r.Reason = clipDetail(string(msg.Payload))
+		r.Reason = clipDetail(string(bom.Trim(msg.Payload)))
 	}
 	return to, r, cmp.Or(need(h, headerToken, ok), need(h, headerOutcome, r.Verdict == accepted || r.Verdict == refused || r.Verdict == expired))
 }
