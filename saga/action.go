@@ -69,8 +69,9 @@ func Call[D, Req, Res any](cmd Command[Req, Res], request func(D) Req, keep func
 // fn returns an error or panics, its writes and its changes are rolled back. An error
 // is tried again as [OrchestratorConfig.Inbox] says, and then the saga is stuck.
 //
-// Other sagas share the transaction, and fn is run again if one of them fails, so
-// leave slow work and outside services to a participant.
+// No other saga's code runs in the transaction, unless
+// [OrchestratorConfig.ShareTransactions] is set. fn may be rolled back and run again,
+// so leave outside services to a participant.
 func Local[D any](fn func(ctx context.Context, tx pgx.Tx, data *D) error) Action[D] {
 	return Action[D]{&action{
 		incomplete: fn == nil,

@@ -12,8 +12,8 @@ type Definition[D any] struct {
 	// Name is stored with each saga. Ids are unique within it.
 	Name string
 	// Version is 1 or more. Raise it to change the steps in more than their timeouts,
-	// attempts and functions, or to change the data's fields. Give the orchestrator
-	// the old definition too until its sagas have finished.
+	// attempts and functions, or to rename a field of the data or change its type. Give
+	// the orchestrator the old definition too until its sagas have finished.
 	Version int
 	Steps   []Step[D]
 	// OnEnd, if set, runs in the transaction that finishes the saga. If it fails it
@@ -34,7 +34,9 @@ type Step[D any] struct {
 	// back nothing outside its database, so a step that calls a provider needs an Undo.
 	Undo Action[D]
 	// Timeout is how long the step's command may go unanswered, by the database's
-	// clock; a minute if zero. It also limits each SQL statement of a local action.
+	// clock; a minute if zero, and at least 10 ms. A participant does not start an
+	// action that it could not answer by then. It also limits each SQL statement of a
+	// local action.
 	Timeout time.Duration
 	// UndoTimeout is the same for its undo or its cancellation; Timeout if zero.
 	UndoTimeout time.Duration

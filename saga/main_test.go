@@ -32,6 +32,8 @@ type shop struct {
 	home, away testenv.Database
 	broker     *gochannel.GoChannel
 	orders     *saga.Orchestrator
+	// share is the ShareTransactions of the orchestrators that are defined from now on.
+	share bool
 }
 
 func newShop(t testing.TB, tune ...func(*pgxpool.Config)) *shop {
@@ -82,6 +84,7 @@ func (s *shop) define(definitions ...saga.AnyDefinition) *saga.Orchestrator {
 	var err error
 	s.orders, err = saga.NewOrchestrator(s.home.Pool, saga.OrchestratorConfig{
 		Consumer: "orders", ReplyTopic: "replies", Schema: s.home.Schema, Inbox: quickly, Logger: testenv.Logger(s),
+		ShareTransactions: s.share,
 	}, definitions...)
 	require.NoError(s, err)
 	return s.orders

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/middleware"
 )
 
@@ -31,11 +31,16 @@ type OrchestratorConfig struct {
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
 	// Retention is how long a finished saga and its history are kept; 30 days if
-	// zero. After that its id can be started again, as a new saga.
+	// zero, and at least a minute. After that its id can be started again, as a new saga.
 	Retention time.Duration
 	// Inbox says how a failed local step or OnEnd is tried again before the saga is
 	// stuck, and the same for a reply that cannot be handled at all.
 	Inbox inbox.Policy
+	// ShareTransactions lets the [Local] steps and OnEnd of different sagas run in one
+	// transaction, which is faster. They then share SET LOCAL, now() and locks, and are
+	// run again when another of them fails. Without it, only replies that lead to none
+	// of that code share a transaction.
+	ShareTransactions bool
 	// Batch bounds the replies that share a transaction; 50, with 2 workers, if zero.
 	Batch middleware.BatchConfig
 	// Logger is slog.Default() if nil.
@@ -55,6 +60,8 @@ type Orchestrator struct {
 	lastFailed atomic.Bool
 }
 
+const minRetention = time.Minute
+
 type planKey struct {
 	name    string
 	version int
@@ -73,7 +80,7 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 	if err != nil {
 		return nil, err
 	}
-	cfg.ReplyTopic, cfg.Retention = strings.TrimSpace(cfg.ReplyTopic), cmp.Or(cfg.Retention, 30*24*time.Hour)
+	cfg.ReplyTopic, cfg.Retention = setting.Trim(cfg.ReplyTopic), cmp.Or(cfg.Retention, 30*24*time.Hour)
 	cfg.Batch, cfg.Logger = batchDefaults(cfg.Batch), cmp.Or(cfg.Logger, slog.Default())
 	o := &Orchestrator{Store: store, cfg: cfg, plans: map[planKey]*plan{}, watches: []string{cfg.ReplyTopic}}
 	o.pruner = pg.NewJanitor(cfg.Logger, "prune sagas", o.prune)
@@ -82,12 +89,12 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 	if err == nil {
 		o.policy, err = queue.Policy(cfg.Inbox).WithDefaults()
 	}
-	err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic))
+	err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic), setting.CheckDuration("OrchestratorConfig.Retention", cfg.Retention, minRetention))
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("saga: %w", err)
-	case cfg.Retention < 0 || cfg.Retention > 10*maxTimeout:
-		return nil, fmt.Errorf("saga: a Retention of %v is not between zero and a hundred years", cfg.Retention)
+	case cfg.Retention > 10*maxTimeout:
+		return nil, fmt.Errorf("saga: OrchestratorConfig.Retention is %v, but must be at most a hundred years", cfg.Retention)
 	case len(definitions) == 0 || slices.ContainsFunc(definitions, func(d AnyDefinition) bool { return d == nil }):
 		return nil, errors.New("saga: give the orchestrator one or more definitions")
 	}
@@ -121,11 +128,12 @@ func (o *Orchestrator) add(d AnyDefinition) error {
 // Register adds the handler of replies and deadlines to the router. It wraps the
 // subscriber and the handler itself, so keep middleware.Consumer.Middleware off it.
 func (o *Orchestrator) Register(router *message.Router, sub message.Subscriber) {
-	router.AddConsumerHandler("saga:"+o.cfg.ReplyTopic, o.cfg.ReplyTopic,
-		o.once.Subscriber(newWatching(sub, o.watch)), o.once.HandleBatch(o.cfg.Batch, o.handle))
+	router.AddConsumerHandler("saga:"+o.cfg.ReplyTopic, o.cfg.ReplyTopic, o.once.Subscriber(newWatching(sub, o.watch)), o.handler())
 }
 
-func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Message) (err error) {
+// handle advances the messages' sagas. Unless runLocal is set, a saga stops short of
+// the user's code that needs the transaction, and is woken to run it in another.
+func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Message, runLocal bool) (err error) {
 	refs, inputs := make([]ref, len(msgs)), make([]input, len(msgs))
 	for i, msg := range msgs {
 		if refs[i], inputs[i], err = parseInput(msg); err != nil {
@@ -144,7 +152,7 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 		for i, msg := range msgs {
 			if r := records[refs[i]]; r == nil {
 				o.cfg.Logger.Warn("reply is ignored: its saga has been pruned or is another service's", "saga", refs[i].name, "id", refs[i].id)
-			} else if err := o.advance(msg.Context(), s, r, inputs[i]); err != nil {
+			} else if err := o.advance(msg.Context(), s, r, inputs[i], runLocal); err != nil {
 				return err
 			}
 		}
@@ -159,7 +167,7 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 	return s.finish(ctx)
 }
 
-func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in input) (err error) {
+func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in input, runLocal bool) (err error) {
 	ctx, end := r.traceAdvance(ctx)
 	defer func() { end(err) }()
 	was, failures := r.status(), r.Failures
@@ -171,17 +179,19 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 		r.hold(in, r.age(), missing)
 	default:
 		d := driver{plan: p, state: &r.state, now: r.age, policy: o.policy}
-		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
-			limit := defaultTimeout
-			if r.Phase != ending {
-				limit = p.steps[p.index(r.Step)].timeoutOf(r.Phase)
+		if runLocal {
+			d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
+				return s.guard(ctx, p.statementTimeout(&r.state), func() error {
+					return r.traceLocal(ctx, func(ctx context.Context) error { return work(ctx, s.tx) })
+				})
 			}
-			return s.guard(ctx, limit, func() error {
-				return r.traceLocal(ctx, func(ctx context.Context) error { return work(ctx, s.tx) })
-			})
 		}
 		if err := d.receive(in); err != nil {
 			return err
+		}
+		// A saga that is stuck on a changed step must not take the changed routes for its own.
+		if !p.changed(&r.state) {
+			r.Routes = p.routes
 		}
 		for _, c := range d.sent {
 			s.emit(ctx, c.event())
@@ -201,13 +211,17 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 
 // planOf returns the saga's plan, or why there is none.
 func (o *Orchestrator) planOf(r *record) (_ *plan, missing string) {
-	switch p := o.plans[planKey{r.name, r.version}]; {
+	p := o.plans[planKey{r.name, r.version}]
+	switch {
 	case p == nil:
 		return nil, fmt.Sprintf("the orchestrator has no version %d of %s; deploy one that has", r.version, r.name)
 	case !slices.Equal(p.names, r.Steps):
 		return nil, fmt.Sprintf("version %d of %s had the steps %q and now has %q; restore them, and give the new ones a new Version",
 			r.version, r.name, r.Steps, p.names)
-	default:
-		return p, ""
 	}
+	if moved := p.movedSince(&r.state); moved != "" {
+		return nil, fmt.Sprintf("since this saga started, version %d of %s has changed: %s; restore it, and give the change a new Version",
+			r.version, r.name, moved)
+	}
+	return p, ""
 }

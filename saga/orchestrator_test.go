@@ -291,7 +291,7 @@ func TestSagasRunInEveryQueryModeAndIsolation(t *testing.T) {
 	}
 }
 
-func TestAnActionThatADeployChangedUnderASagaSticksItUntilItIsRestored(t *testing.T) {
+func TestAnActionThatChangedUnderASagaWithoutRoutesSticksItUntilItIsRestored(t *testing.T) {
 	t.Parallel()
 	local := saga.Local(func(context.Context, pgx.Tx, *string) error { return nil })
 	for name, change := range map[string]func(*saga.Step[string]){
@@ -310,6 +310,7 @@ func TestAnActionThatADeployChangedUnderASagaSticksItUntilItIsRestored(t *testin
 			next("una")
 			stop()
 
+			s.dropRoutes()
 			stop = s.orchestrate(changed)
 			s.expire()
 			require.Contains(t, s.await("1", saga.Stuck).Problem, "new Version")
@@ -326,6 +327,7 @@ func TestAnActionThatADeployChangedUnderASagaSticksItUntilItIsRestored(t *testin
 func TestAFailureAmongSagasThatShareASavepointCostsTheOthersNothing(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
+	s.share = true
 	local := func(what string) saga.Action[string] {
 		return saga.Local(func(ctx context.Context, tx pgx.Tx, data *string) error {
 			*data += " " + what

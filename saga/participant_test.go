@@ -190,7 +190,8 @@ func TestASetupThatCannotWorkIsRefused(t *testing.T) {
 		"set Consumer":  {ReplyTopic: "r"},
 		"ReplyTopic is": {Consumer: "c"},
 		"of their own":  {Consumer: "c", ReplyTopic: "inventory"},
-		"given twice":   {Consumer: "c", ReplyTopic: "r"},
+		"Retention is 2.592s, but must be at least 1m0s": {Consumer: "c", ReplyTopic: "r", Retention: 30 * 24 * 3600 * 1000},
+		"given twice": {Consumer: "c", ReplyTopic: "r"},
 	} {
 		_, err := saga.NewOrchestrator(s.home.Pool, cfg, Checkout, Checkout)
 		require.ErrorContains(t, err, want)

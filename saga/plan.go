@@ -16,12 +16,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 const (
 	maxSteps       = 100
 	maxNameBytes   = 100
 	maxIDBytes     = 255
+	minTimeout     = 10 * time.Millisecond
 	defaultTimeout = time.Minute
 	maxTimeout     = 10 * 365 * 24 * time.Hour
 )
@@ -32,6 +34,7 @@ type plan struct {
 	version int
 	steps   []planStep
 	names   []string
+	routes  []stepRoute
 	onEnd   func(ctx context.Context, tx pgx.Tx, data []byte, outcome Outcome) error
 }
 
@@ -54,6 +57,7 @@ func (d Definition[D]) plan() (*plan, error) {
 	p := &plan{name: d.Name, version: d.Version}
 	for _, s := range d.Steps {
 		p.names = append(p.names, s.Name)
+		p.routes = append(p.routes, stepRoute{Do: s.Do.action.destination(), Undo: s.Undo.action.destination(), Pivot: s.Pivot})
 		p.steps = append(p.steps, planStep{
 			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot, attempts: cmp.Or(s.Attempts, 5),
 			timeout: cmp.Or(s.Timeout, defaultTimeout), undoTimeout: cmp.Or(s.UndoTimeout, s.Timeout, defaultTimeout),
@@ -102,10 +106,6 @@ func (s planStep) check(pastPivot bool) error {
 	switch {
 	case s.do == nil:
 		return errors.New("it has no Do")
-	case s.timeout < time.Millisecond || s.timeout > maxTimeout:
-		return fmt.Errorf("its Timeout is %v, and must be from a millisecond to ten years", s.timeout)
-	case s.undoTimeout < time.Millisecond || s.undoTimeout > maxTimeout:
-		return fmt.Errorf("its UndoTimeout is %v, and must be from a millisecond to ten years", s.undoTimeout)
 	case s.attempts < 0:
 		return errors.New("its Attempts is negative")
 	case pastPivot && s.pivot:
@@ -118,7 +118,15 @@ func (s planStep) check(pastPivot bool) error {
 	case s.undo.local() && !s.do.local():
 		return errors.New("a Local Undo could not stop the command from taking effect late; send the participant a command")
 	}
-	return cmp.Or(checkName("its Name", s.name, maxNameBytes), s.do.check(), s.undo.check())
+	return cmp.Or(checkName("its Name", s.name, maxNameBytes), checkTimeout("its Timeout", s.timeout),
+		checkTimeout("its UndoTimeout", s.undoTimeout), s.do.check(), s.undo.check())
+}
+
+func checkTimeout(what string, timeout time.Duration) error {
+	if timeout > maxTimeout {
+		return fmt.Errorf("%s is %v, but must be at most ten years", what, timeout)
+	}
+	return setting.CheckDuration(what, timeout, minTimeout)
 }
 
 func (a *action) check() error {
@@ -173,7 +181,8 @@ func (p *plan) action(s *state) *action {
 }
 
 // changed reports that s has a command out, or an undo to do, that the plan no longer
-// has: a deploy has changed the step and not the version.
+// has: a deploy has changed the step and not the version. Only a saga that was stored
+// without its routes gets this far after such a change.
 func (p *plan) changed(s *state) bool {
 	if s.Phase == ending || s.Phase == keeping {
 		return false
@@ -190,7 +199,15 @@ func (p *plan) needsTx(s *state) bool {
 	return p.onEnd != nil
 }
 
-// planID names a definition by all that a stored saga depends on. No topic has such a name.
+// statementTimeout limits each statement of the local work that s is ready for.
+func (p *plan) statementTimeout(s *state) time.Duration {
+	if s.Phase == ending {
+		return defaultTimeout
+	}
+	return p.steps[p.index(s.Step)].timeoutOf(s.Phase)
+}
+
+// planID is the watcher of the sagas that wait for a definition. No topic has such a name.
 func planID(name string, version int, steps []string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d %q", name, version, steps))
 	return fmt.Sprintf("#%x", sum[:12])

@@ -72,8 +72,15 @@ func (s *session) lock(ctx context.Context, refs []ref) (map[ref]*record, error)
 	return records, s.flush(ctx)
 }
 
-// missingRetry spaces out the wakes that, during a deploy, reach an old instance.
-const missingRetry = time.Second
+// missingRetry is how long a saga that waits for its definition rests between wakes.
+// They keep coming while some orchestrator has steps of the right names, which may be
+// for days if it has moved one of them, so the rest grows with the wait.
+func (r *record) missingRetry() time.Duration {
+	if r.found.Missing == "" {
+		return time.Second
+	}
+	return min(max(r.now.Sub(r.statusAt)/8, time.Second), 5*time.Minute)
+}
 
 // schedule says who is to look at the saga next, and when, as sagas_save takes it.
 func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
@@ -83,7 +90,7 @@ func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 	case r.Finished:
 		return "", (r.age() + retention).Microseconds()
 	case r.Missing != "":
-		return planID(r.name, r.version, r.Steps), (r.age() + missingRetry).Microseconds()
+		return planID(r.name, r.version, r.Steps), (r.age() + r.missingRetry()).Microseconds()
 	case r.hasPendingWork():
 		return r.ReplyTo, r.age().Microseconds()
 	case r.Deadline > 0:

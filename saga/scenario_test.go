@@ -98,6 +98,7 @@ func TestADefinitionThatCannotWorkIsRefused(t *testing.T) {
 		"no space around it":   {{Name: "a ", Do: send}},
 		"the same Name":        {{Name: "a", Do: send}, {Name: "a", Do: send}},
 		"its Timeout is 30ns":  {{Name: "a", Do: send, Timeout: 30}},
+		"its Timeout is 3.6ms": {{Name: "a", Do: send, Timeout: 3_600_000}},
 		"UndoTimeout is -1s":   {{Name: "a", Do: send, UndoTimeout: -time.Second}},
 		"would never run":      {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Undo: send}},
 		"already the Pivot":    {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Pivot: true}},

@@ -32,10 +32,13 @@ type state struct {
 	// Run tells this saga from a pruned one that had the same id.
 	Run uuid.UUID `json:"run"`
 	// Born is the start in Unix seconds, by any clock. Only expiry uses it.
-	Born        int64    `json:"born"`
-	Steps       []string `json:"steps"`
-	ReplyTo     string   `json:"reply_to"`
-	Correlation string   `json:"correlation,omitempty"`
+	Born  int64    `json:"born"`
+	Steps []string `json:"steps"`
+	// Routes has an entry for each of the Steps. It is empty if the saga was last saved
+	// by a release that did not store them.
+	Routes      []stepRoute `json:"routes,omitempty"`
+	ReplyTo     string      `json:"reply_to"`
+	Correlation string      `json:"correlation,omitempty"`
 	// Trace is the span of the start, which a deadline or a repair goes on from.
 	Trace telemetry.Origin `json:"trace,omitzero"`
 

@@ -42,7 +42,7 @@ func (p *plan) transition(s state, in input, now time.Duration) (state, *command
 
 // begin returns a saga that is ready for its first step.
 func (p *plan) begin(id string, run uuid.UUID, born time.Time, replyTo string, data []byte) state {
-	m := move{plan: p, state: state{ID: id, StartedAt: born, Run: run, Born: born.Unix(), Steps: p.names, ReplyTo: replyTo, Data: data}}
+	m := move{plan: p, state: state{ID: id, StartedAt: born, Run: run, Born: born.Unix(), Steps: p.names, Routes: p.routes, ReplyTo: replyTo, Data: data}}
 	m.log(Started, "")
 	m.enter(0, doing)
 	return m.state

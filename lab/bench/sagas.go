@@ -18,7 +18,7 @@ var (
 	ourSagas = millraceSagas("Millrace", "Millrace's sagas: orchestrator, participants and kafka.Subscriber on their defaults.", nil, 0)
 
 	ourBatchedSagas = millraceSagas("Millrace with Batch",
-		"With Batch: ParticipantConfig.Batch on its defaults, and each subscriber's Concurrency at 200.", &middleware.BatchConfig{}, 200)
+		"With Batch: ShareTransactions, ParticipantConfig.Batch on its defaults, and each subscriber's Concurrency at 200.", &middleware.BatchConfig{}, 200)
 )
 
 func (k sagaKit) besideWaiting(sagas int) sagaKit {
@@ -41,7 +41,7 @@ func stepCommand(topic string) saga.Command[order, saga.None] {
 	return saga.Command[order, saga.None]{Name: "work", Topic: topic}
 }
 
-func (s *service) orchestrator(topics []string, timeout time.Duration) (*saga.Orchestrator, saga.Definition[order], error) {
+func (s *service) orchestrator(topics []string, timeout time.Duration, share bool) (*saga.Orchestrator, saga.Definition[order], error) {
 	d := saga.Definition[order]{
 		Name: "checkout", Version: 1,
 		OnEnd: func(ctx context.Context, tx pgx.Tx, o order, _ saga.Outcome) error { return s.work(ctx, tx, o) },
@@ -53,7 +53,9 @@ func (s *service) orchestrator(topics []string, timeout time.Duration) (*saga.Or
 			Undo: saga.Send(saga.Command[order, saga.None]{Name: "undo", Topic: topic}, same),
 		})
 	}
-	o, err := saga.NewOrchestrator(s.pool, saga.OrchestratorConfig{Consumer: "orders", ReplyTopic: s.topic, Schema: s.name, Logger: s.log}, d)
+	o, err := saga.NewOrchestrator(s.pool, saga.OrchestratorConfig{
+		Consumer: "orders", ReplyTopic: s.topic, Schema: s.name, ShareTransactions: share, Logger: s.log,
+	}, d)
 	return o, d, err
 }
 
@@ -70,7 +72,7 @@ func millraceSagas(name, settings string, batch *middleware.BatchConfig, concurr
 	return sagaKit{
 		name: name, settings: []string{settings, ourOutbox.settings}, sender: ourOutbox, completed: countSagas(saga.Completed),
 		orchestrate: func(ctx context.Context, s *service, topics []string) (sagaStarter, error) {
-			o, d, err := s.orchestrator(topics, 0)
+			o, d, err := s.orchestrator(topics, 0, batch != nil)
 			if err != nil {
 				return nil, err
 			}
@@ -93,7 +95,7 @@ func millraceSagas(name, settings string, batch *middleware.BatchConfig, concurr
 // loadWaiting starts one saga whose command is never sent, and copies its row. The
 // deadlines are the orchestrator's to watch, and fall over the next month.
 func (s *service) loadWaiting(ctx context.Context, topics []string, sagas int) error {
-	o, d, err := s.orchestrator(topics, 24*time.Hour)
+	o, d, err := s.orchestrator(topics, 24*time.Hour, false)
 	if err != nil {
 		return err
 	}

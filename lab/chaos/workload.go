@@ -117,4 +117,4 @@ func undo(name string) saga.Handler {
 	})
 }
 
-var orchestration = saga.OrchestratorConfig{Consumer: "chaos", ReplyTopic: replies, Retention: retention, Inbox: retries}
+var orchestration = saga.OrchestratorConfig{Consumer: "chaos", ReplyTopic: replies, Retention: time.Minute, Inbox: retries}
