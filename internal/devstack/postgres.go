@@ -118,6 +118,9 @@ func (p *Postgres) Start(ctx context.Context) error {
 	})
 }
 
+// Process returns the running server's main process, to measure it.
+func (p *Postgres) Process() *os.Process { return p.server.process }
+
 // Stop ends all connections and shuts the server down cleanly.
 func (p *Postgres) Stop(ctx context.Context) error { return p.server.stop(ctx, syscall.SIGINT) }
 

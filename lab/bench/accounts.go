@@ -64,20 +64,19 @@ func (a *accounts) handle(ctx context.Context, tx pgx.Tx, msg *message.Message) 
 	})
 }
 
-func (a *accounts) handleEach(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
-	for _, msg := range msgs {
-		if err := a.handle(ctx, tx, msg); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (a *accounts) handleAll(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
-	ids, numbers := make([]int32, len(msgs)), make([]int32, len(msgs))
+	numbers := make([]int32, len(msgs))
 	for i, msg := range msgs {
 		numbers[i] = int32(numberOf(msg.Payload))
-		ids[i] = a.accounts[numbers[i]]
+	}
+	return a.creditAll(ctx, tx, numbers)
+}
+
+// creditAll applies the events in one statement.
+func (a *accounts) creditAll(ctx context.Context, tx pgx.Tx, numbers []int32) error {
+	ids := make([]int32, len(numbers))
+	for i, number := range numbers {
+		ids[i] = a.accounts[number]
 	}
 	if _, err := tx.Exec(ctx, creditMany, ids, numbers); err != nil {
 		return err

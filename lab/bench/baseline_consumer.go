@@ -10,21 +10,30 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-const stockClaim = `INSERT INTO claims (consumer, event_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`
+const (
+	createStockClaims = `CREATE TABLE claims (
+		consumer text, event_id text, processed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (consumer, event_id))`
+
+	stockClaim = `INSERT INTO claims (consumer, event_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`
+)
 
 var stockConsumer = consumer{
 	settings: "Stock consumer: Watermill's router and watermill-kafka, with BEGIN, a claim by INSERT ON CONFLICT, the UPDATE and COMMIT on pgx.",
 	route: func(ctx context.Context, t *trial, pool *pgxpool.Pool, router *message.Router, a *accounts) error {
-		return routeStock(ctx, t, router, a, func(msg *message.Message) error {
-			ctx := msg.Context()
-			tx, err := pool.Begin(ctx)
-			if err != nil {
-				return err
-			}
-			defer tx.Rollback(ctx)
-			return claimAndHandle(ctx, tx, a, msg)
-		})
+		return routeStock(ctx, t, router, a, stockHandler(pool, a))
 	},
+}
+
+func stockHandler(pool *pgxpool.Pool, a *accounts) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		ctx := msg.Context()
+		tx, err := pool.Begin(ctx)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback(ctx)
+		return claimAndHandle(ctx, tx, a, msg)
+	}
 }
 
 func claimAndHandle(ctx context.Context, tx pgx.Tx, a *accounts, msg *message.Message) error {
@@ -65,9 +74,7 @@ var stockConsumerOnStd = consumer{
 }
 
 func routeStock(ctx context.Context, t *trial, router *message.Router, a *accounts, handler message.NoPublishHandlerFunc) error {
-	err := t.exec(ctx, `CREATE TABLE claims (
-		consumer text, event_id text, processed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (consumer, event_id))`)
-	if err != nil {
+	if err := t.exec(ctx, createStockClaims); err != nil {
 		return err
 	}
 	for i, topic := range a.topicNames {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -28,7 +29,9 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 	t.Parallel()
 	for name, pattern := range map[string]string{
 		"outbox":   `^(relay|write|latency|backlog)/`,
-		"consumer": `^(consumer|inbox|claims|end-to-end)/`,
+		"consumer": `^(consumer|inbox|claims)/`,
+		"headline": `^headline/`,
+		"bounds":   `^bounds/.*-ceiling`,
 		"metrics":  `^metrics/`,
 		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql|watermill-kafka|1ms-away)/`,
 		"saga":     `^saga/`,
@@ -44,7 +47,7 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 			require.NoError(t, json.Unmarshal(out.Bytes(), &r))
 			require.NotEmpty(t, r.Rows)
 			for _, row := range r.Rows {
-				require.Positive(t, row.Ours.Median, row.Name)
+				require.Positive(t, row.Ours.Mean, row.Name)
 			}
 		})
 	}
@@ -76,12 +79,38 @@ func TestAWrongEffectFailsTheSide(t *testing.T) {
 	}
 }
 
+func TestTheTunedBatchBaselineSkipsRepeats(t *testing.T) {
+	t.Parallel()
+	s, err := startStack(t.Context(), options{scale: 0.001, rounds: 1}, t.Output())
+	require.NoError(t, err)
+	defer s.close()
+
+	// Some copies share a batch with the first, and some come in a later one.
+	got, err := s.try(t.Context(), &side{run: func(ctx context.Context, trial *trial) (figures, error) {
+		w, err := trial.workload(ctx, standard(200_000).with(func(s *shape) { s.partitions = 1 }))
+		require.NoError(t, err)
+		early := *w
+		early.events--
+		for _, copied := range []*workload{&early, &early, &early, w} {
+			require.NoError(t, trial.produce(ctx, copied, 0))
+		}
+		return tunedBatchConsumer.time(ctx, trial, w)
+	}}, false)
+	require.NoError(t, err)
+	require.Positive(t, got[processCPU])
+	if runtime.GOOS == "linux" {
+		require.Positive(t, got[postgresCPU])
+	}
+}
+
 func TestBadFlagsAreRefusedBeforeAnythingStarts(t *testing.T) {
 	t.Parallel()
 	for want, args := range map[string][]string{
 		"no measure matches": {"--run", "nothing"},
 		"--run:":             {"--run", "("},
-		"--rounds":           {"--rounds", "0"},
+		"--rounds":           {"--rounds", "-1"},
+		"--time cannot":      {"--time", "-1s"},
+		"not both":           {"--time", "1s", "--rounds", "1"},
 		"--scale":            {"--scale", "NaN"},
 		"kfake or apache":    {"--broker", "redpanda"},
 		"markdown or json":   {"--format", "csv"},

@@ -19,7 +19,7 @@ const consumerName = "inventory"
 // consumer is a way to give each event one effect: ours or a baseline.
 type consumer struct {
 	settings string
-	// route adds a handler for each of the workload's topics.
+	// route adds a handler for each of the workload's topics, or starts a loop that needs no router.
 	route func(ctx context.Context, t *trial, pool *pgxpool.Pool, router *message.Router, a *accounts) error
 }
 
@@ -35,7 +35,9 @@ func (c consumer) start(ctx context.Context, t *trial, pool *pgxpool.Pool, a *ac
 	if err := c.route(ctx, t, pool, router, a); err != nil {
 		return err
 	}
-	t.background(ctx, router.Run)
+	if len(router.Handlers()) > 0 {
+		t.background(ctx, router.Run)
+	}
 	return nil
 }
 
@@ -82,13 +84,30 @@ func oneAtATime(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc
 	return once.Handle(a.handle)
 }
 
-func batchConsumer(fn func(*accounts, context.Context, pgx.Tx, []*message.Message) error) consumer {
-	return millraceConsumer("Batch handler: BatchConfig's defaults, and the subscriber's Concurrency at 1,000 as HandleBatch advises.",
-		middleware.Config{}, 1000, func(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc {
-			return once.HandleBatch(middleware.BatchConfig{}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
-				return fn(a, ctx, tx, msgs)
-			})
-		})
+// batchConcurrency is twice BatchConfig's Size, as HandleBatch advises.
+const batchConcurrency = 1000
+
+var (
+	sharedConsumer = millraceConsumer("Shared transactions: a statement for each message, and many messages in a transaction.",
+		middleware.Config{}, batchConcurrency, sharing)
+
+	batchConsumer = millraceConsumer("Batch handler: HandleBatch on BatchConfig's defaults, with one UPDATE for a batch.",
+		middleware.Config{}, batchConcurrency, inBatches)
+)
+
+func sharing(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc {
+	return once.HandleBatch(middleware.BatchConfig{}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
+		for _, msg := range msgs {
+			if err := a.handle(ctx, tx, msg); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func inBatches(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc {
+	return once.HandleBatch(middleware.BatchConfig{}, a.handleAll)
 }
 
 func millraceConsumer(settings string, cfg middleware.Config, concurrency int,

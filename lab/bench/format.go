@@ -22,16 +22,17 @@ var formats = map[string]func(*report, io.Writer) error{
 }
 
 func (r *report) write(w io.Writer, table func([][]string) string) error {
-	rows := [][]string{{"Measure", "Millrace", "Baseline", "Baseline is", "Ratio", "Spread", "Target", "Result"}}
+	rows := [][]string{{"Measure", "Figure", "CPU", "Baseline", "CPU", "Baseline is", "Ratio", "Spread", "Rounds", "Target", "Result"}}
 	for _, row := range r.Rows {
 		rows = append(rows, row.cells())
 	}
 	var out strings.Builder
 	out.WriteString("\n" + table(rows) + "\n")
 	if r.Scale != 1 {
-		fmt.Fprintf(&out, "SCALED DOWN: every size is %g of what is stated, so these figures are only a quick look.\n\n", r.Scale)
+		fmt.Fprintf(&out, "SCALED: every size is %g times what is stated, so these figures do not compare with a full run's.\n\n", r.Scale)
 	}
-	fmt.Fprintf(&out, "Rounds: %d. Figures are medians, and the spread is the lowest and highest ratio of a round.\n\n", r.Rounds)
+	out.WriteString("Figures are geometric means. A ratio has its 95% confidence interval, and its spread is the lowest and highest round.\n" +
+		"CPU is for each message: this process, which includes kfake and any writers, + PostgreSQL (on Linux).\n\n")
 	for _, line := range slices.Concat(r.Stack, r.Settings) {
 		out.WriteString("- " + line + "\n")
 	}
@@ -40,20 +41,31 @@ func (r *report) write(w io.Writer, table func([][]string) string) error {
 }
 
 func (r row) cells() []string {
-	var ours, baseline, name, ratio, spread string
+	var ours, baseline, name, ratio, spread, rounds string
 	if r.Ours != nil {
-		ours = r.Unit.format(r.Ours.Median)
+		ours, rounds = r.Unit.format(r.Ours.Mean), strconv.Itoa(len(r.judged().Rounds))
 	}
 	if r.Baseline != nil {
-		baseline, name = r.Unit.format(r.Baseline.Median), r.Baseline.Name
+		baseline, name = r.Unit.format(r.Baseline.Mean), r.Baseline.Name
 	}
 	if r.Ratio != nil {
-		ratio = number(r.Ratio.Median) + "x"
+		ratio = number(r.Ratio.Mean) + "x"
 		if len(r.Ratio.Rounds) > 1 {
+			ratio += fmt.Sprintf(" ±%.0f%%", 100*r.Ratio.Margin)
 			spread = number(slices.Min(r.Ratio.Rounds)) + "-" + number(slices.Max(r.Ratio.Rounds))
 		}
 	}
-	return []string{r.Name, ours, baseline, name, ratio, spread, r.Target, r.Result}
+	return []string{r.Name, ours, r.Ours.cpuText(), baseline, r.Baseline.cpuText(), name, ratio, spread, rounds, r.Target, r.Result}
+}
+
+func (s *series) cpuText() string {
+	switch {
+	case s == nil || s.ProcessCPU == 0:
+		return ""
+	case s.PostgresCPU == 0:
+		return number(s.ProcessCPU) + " µs"
+	}
+	return number(s.ProcessCPU) + " + " + number(s.PostgresCPU) + " µs"
 }
 
 func list(w io.Writer, groups []group) error {

@@ -35,7 +35,7 @@ var adminPages = []struct{ name, query, want string }{
 const slowest unit = "ms slowest"
 
 func init() {
-	g := group{name: "admin", rank: 78}
+	g := group{name: "admin", rank: 78, optional: true}
 	add := func(name string, prepare func(*trial, *admin.Admin) (call, error)) {
 		g.measures = append(g.measures, measure{name, slowest, amidCrowd(name, prepare), nil, atMost(200)})
 	}

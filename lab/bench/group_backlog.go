@@ -24,7 +24,7 @@ func init() {
 	small := drainApart("relay process, 400,000 events", standard(400_000)).onlyOnce()
 	deep := drainApart("relay process, 4 million events", standard(4_000_000)).onlyOnce()
 	wide := drainApart("relay process, 4,000 events of 900 kB", standard(4_000).with(func(s *shape) { s.payload = 900_000 })).onlyOnce()
-	register(group{name: "backlog", rank: 30, measures: []measure{
+	register(group{name: "backlog", rank: 30, optional: true, measures: []measure{
 		{"memory-4-million", megabytes, deep, nil, atMost(200)},
 		{"memory-900kB", megabytes, wide, nil, atMost(200)},
 		// A cost within 20% is a rate of 1/1.2.

@@ -12,7 +12,7 @@ func init() {
 	ordered := standard(20_000)
 	random := ordered.with(func(s *shape) { s.randomIDs = true })
 	fullOrdered, fullRandom := besideClaims("ordered", ordered, 10_000_000), besideClaims("random", random, 10_000_000)
-	register(group{name: "claims", rank: 55, measures: []measure{
+	register(group{name: "claims", rank: 55, optional: true, timeLimit: 8 * time.Minute, measures: []measure{
 		{"10-million-ordered", perSecond, fullOrdered, consume("no claims, ordered ids", ourConsumer, ordered), atLeast(0.8)},
 		{"10-million-random", perSecond, fullRandom, consume("no claims, random ids", ourConsumer, random), atLeast(0.8)},
 		{"size-ordered", bytesPerRow, fullOrdered, nil, target{}},

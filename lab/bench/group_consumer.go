@@ -1,26 +1,29 @@
 package main
 
-import (
-	"context"
-	"time"
+import "context"
+
+var (
+	ourOnDefaultPool         = onDefaultPool(consume("consumer", ourConsumer, standard(10_000)))
+	handWrittenOnDefaultPool = onDefaultPool(consume("hand-written claim", handWrittenConsumer, standard(10_000)))
+
+	ourAway   = awayFromDatabase(consume("consumer", ourConsumer, standard(10_000)))
+	stockAway = awayFromDatabase(consume("stock consumer", stockConsumer, standard(1_500)))
 )
 
 func init() {
-	six := standard(20_000)
-	one := standard(8_000).with(func(s *shape) { s.partitions = 1 })
-	ours, stock := consume("consumer", ourConsumer, six), consume("stock consumer", stockConsumer, six)
-	noInbox := consume("consumer without the inbox", ourConsumerWithoutInbox, six)
+	onePartition := func(s *shape) { s.partitions = 1 }
+	noInbox := consume("consumer without the inbox", ourConsumerWithoutInbox, standard(16_000))
 	register(group{name: "consumer", rank: 40, measures: []measure{
-		{"6-partitions", perSecond, ours, stock, atLeast(2)},
-		{"inbox-on", perSecond, ours, noInbox, atLeast(0.9)},
+		{"default-pool", perSecond, ourOnDefaultPool, handWrittenOnDefaultPool, atLeast(1.1)},
+		{"1ms-to-database", perSecond, ourAway, stockAway, atLeast(6)},
+		{"outside-call", perSecond, onDefaultPool(outsideCalls()), nil, atLeast(400)},
+		{"inbox-on", perSecond, ourDefaults, noInbox, atLeast(0.9)},
 		// One more round trip would be 1.5x. The allowance is for the inbox's idle poll.
-		{"inbox-round-trips", roundTrips, ours, noInbox, atMost(1.02)},
-		{"batch-loop", perSecond, consume("batch handler, a statement a message", batchConsumer((*accounts).handleEach), standard(50_000)), stock, atLeast(4)},
-		{"batch-statement", perSecond, consume("batch handler, a statement a batch", batchConsumer((*accounts).handleAll), standard(150_000)), stock, atLeast(15)},
-		{"1-partition", perSecond, consume("consumer, 1 partition", ourConsumer, one), consume("stock consumer, 1 partition", stockConsumer, one), atLeast(3)},
+		{"inbox-round-trips", roundTrips, ourDefaults, noInbox, atMost(1.02)},
+		{"pipelined-claim", perSecond, ourDefaults, consume("pipelined claim", pipelinedConsumer, standard(12_000)), target{}},
 		{
-			"1ms-to-database", perSecond, consumeFrom("consumer, 1 ms away", ourConsumer, standard(10_000), time.Millisecond),
-			consumeFrom("stock consumer, 1 ms away", stockConsumer, standard(4_000), time.Millisecond), atLeast(3),
+			"1-partition", perSecond, consume("consumer, 1 partition", ourConsumer, standard(12_000).with(onePartition)),
+			consume("stock consumer, 1 partition", stockConsumer, standard(3_000).with(onePartition)), atLeast(3),
 		},
 	}})
 }
@@ -29,10 +32,7 @@ const consumeSettings = "Consuming: a claim and one UPDATE for each message, tim
 	"Each key's effects are then checked for count, sum and order."
 
 // consume times a consumer that starts with its topics full.
-func consume(name string, c consumer, shape shape) *side { return consumeFrom(name, c, shape, 0) }
-
-// consumeFrom puts a delay between the consumer and its database.
-func consumeFrom(name string, c consumer, shape shape, delay time.Duration) *side {
+func consume(name string, c consumer, shape shape) *side {
 	return &side{name: name, settings: []string{consumeSettings, c.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
 		w, err := t.workload(ctx, shape)
 		if err != nil {
@@ -40,11 +40,6 @@ func consumeFrom(name string, c consumer, shape shape, delay time.Duration) *sid
 		}
 		if err := t.produce(ctx, w, 0); err != nil {
 			return nil, err
-		}
-		if delay > 0 {
-			if t.pool, err = t.distantPool(ctx, delay); err != nil {
-				return nil, err
-			}
 		}
 		return c.time(ctx, t, w)
 	}}

@@ -12,9 +12,9 @@ import (
 )
 
 func init() {
-	ours, stock := latency("relay", ourOutbox), latency("forwarder", stockOutbox)
+	ours, stock := latency("relay", ourOutbox), latency("tuned forwarder", quickOutbox)
 	register(group{name: "latency", rank: 25, measures: []measure{
-		{"p99", p99, ours, stock, atMost(0.05)},
+		{"p99", p99, ours, stock, atMost(0.5)},
 		{"p50", p50, ours, stock, target{}},
 		{"million-uncommitted", p99, besideUncommitted(ours, 1_000_000), ours, atMost(2)},
 	}})

@@ -22,11 +22,11 @@ func init() {
 		return measure{name, perSecond, withMetrics(s, metric), s, atLeast(0.95)}
 	}
 	const sent, handled = "millrace_relay_sent_total", "millrace_consumer_handled_total"
-	relay, consumer := drain("relay", ourOutbox, standard(400_000)), consume("consumer", ourConsumer, standard(20_000))
+	relay, consumer := drain("relay", ourOutbox, standard(400_000)), ourDefaults
 	register(group{name: "metrics", rank: 75, measures: []measure{
 		cost("relay", relay, sent),
 		cost("consumer", consumer, handled),
-		cost("batch", consume("batch handler", batchConsumer((*accounts).handleAll), standard(150_000)), handled),
+		cost("batch", ourBatches, handled),
 		{"traced-relay", perSecond, withTracing(relay), relay, target{}},
 		{"traced-consumer", perSecond, withTracing(consumer), consumer, target{}},
 	}})

@@ -9,13 +9,13 @@ import (
 func init() {
 	backlog := standard(400_000)
 	ours := drain("relay", ourOutbox, backlog)
-	tuned := drain("tuned baseline", skipLockedOutbox, backlog)
 	// The forwarder's query slows as its backlog grows, so a smaller one favours it.
 	stock := drain("forwarder, 30,000 events", stockOutbox, standard(30_000))
 	register(group{name: "relay", rank: 10, measures: []measure{
+		{"deleting-poller", perSecond, ours, drain("deleting poller", deletingPoller, backlog), atLeast(2)},
 		{"forwarder", perSecond, ours, stock, atLeast(40)},
 		{"tuned-forwarder", perSecond, ours, drain("tuned forwarder, 30,000 events", quickOutbox, standard(30_000)), target{}},
-		{"skip-locked", perSecond, ours, tuned, atLeast(3)},
+		{"marking-poller", perSecond, ours, drain("marking poller", markingPoller, backlog), atLeast(3)},
 		{"copy", perSecond, ours, copyOut(backlog), atLeast(0.5)},
 		{"old-transaction", perSecond, besideOldTransaction(ours), ours, atLeast(0.9)},
 		{"watermill-kafka", perSecond, drain("relay through watermill-kafka", ourOutboxOnSarama, standard(100_000)), stock, atLeast(3)},
@@ -36,7 +36,7 @@ func drain(name string, s sender, shape shape) *side {
 		if err != nil {
 			return nil, err
 		}
-		return figures{perSecond: got[perSecond]}, t.audit(ctx, w)
+		return got.rateAndCPU(), t.audit(ctx, w)
 	}}
 }
 
@@ -77,6 +77,6 @@ func copyOut(shape shape) *side {
 		}
 		m.add(w.events)
 		got, err := m.wait(ctx)
-		return figures{perSecond: got[perSecond]}, err
+		return got.rateAndCPU(), err
 	}}
 }

@@ -168,7 +168,7 @@ func sagaRate(k sagaKit, sagas int) *side {
 		if err != nil {
 			return nil, err
 		}
-		return figures{perSecond: got[perSecond]}, r.audit(ctx)
+		return got.rateAndCPU(), r.audit(ctx)
 	}}
 }
 

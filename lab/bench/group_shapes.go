@@ -1,10 +1,22 @@
 package main
 
-import "time"
+import (
+	"slices"
+	"time"
+)
+
+// closeShapes are those in which Millrace has the least room. They run by default.
+var closeShapes = []string{
+	"no-keys/consumer", "500kB/consumer", "50-topics/consumer", "watermill-kafka/consumer", "database-sql/consumer", "sql/write",
+}
 
 func init() {
-	g := group{name: "shapes", rank: 70, optional: true}
+	closest, others := group{name: "shapes", rank: 70, timeLimit: 2 * time.Minute}, group{name: "shapes", rank: 71, optional: true, timeLimit: 10 * time.Minute}
 	add := func(name string, ours, stock *side) {
+		g := &others
+		if slices.Contains(closeShapes, name) {
+			g = &closest
+		}
 		g.measures = append(g.measures, measure{name, perSecond, ours, stock, atLeast(1)})
 	}
 	for _, c := range []struct {
@@ -20,7 +32,7 @@ func init() {
 		{"20-headers", func(s *shape) { s.headers = 20 }, true},
 		{"hot-key", func(s *shape) { s.keys, s.events = 1, s.events/2 }, false},
 		{"zipf-keys", func(s *shape) { s.zipf = true }, false},
-		{"no-keys", func(s *shape) { s.keyless = true }, false},
+		{"no-keys", noKeys, false},
 		{"1-partition", func(s *shape) { s.partitions, s.events = 1, s.events/2 }, false},
 		{"48-partitions", func(s *shape) { s.partitions = 48 }, false},
 		{"50-topics", func(s *shape) { s.topics, s.events = 50, s.events*3 }, false},
@@ -52,5 +64,6 @@ func init() {
 	add("1ms-away/consumer", away(consume("consumer", ourConsumer, stream)), away(consume("stock consumer", stockConsumer, few)))
 	add("1ms-away/write", away(write("Writer.Add", ourOutbox, throughPgx, writers, few)),
 		away(write("forwarder's publisher", quickOutbox, throughPgx, writers, few)))
-	register(g)
+	register(closest)
+	register(others)
 }

@@ -2,11 +2,13 @@
 //
 //	go -C lab run ./bench --list
 //	go -C lab run ./bench --run '^relay/' --rounds 5
-//	go -C lab run ./bench --run consumer/6-partitions --cpuprofile cpu.pprof
+//	go -C lab run ./bench --run defaults-stock --time 20s --cpuprofile /tmp/cpu.pprof
 //
 // A side is one thing to time, such as the relay draining a backlog. A measure
 // compares two sides and has a target. Each round runs every side of a group once,
 // in a schema and on topics of its own, and each side checks what it delivered.
+// Rounds go on until the ratio is known to within 10% or is clear of its target, or
+// until the group's time is up.
 //
 // To add measures, write a group_*.go file that calls register.
 package main
@@ -23,6 +25,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 type options struct {
@@ -31,6 +34,7 @@ type options struct {
 	list       bool
 	check      bool
 	rounds     int
+	timeLimit  time.Duration
 	scale      float64
 	broker     string
 	format     string
@@ -95,8 +99,9 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.BoolVar(&o.all, "all", false, "run the optional groups too")
 	flags.BoolVar(&o.list, "list", false, "list the measures and run nothing")
 	flags.BoolVar(&o.check, "check", false, "exit non-zero if a target is missed")
-	flags.IntVar(&o.rounds, "rounds", 3, "how often to run each side; the slowest sides run once")
-	flags.Float64Var(&o.scale, "scale", 1, "shrink all sizes by this `factor`, for a quick look")
+	flags.IntVar(&o.rounds, "rounds", 0, "run each side this often, and not as often as it takes; the slowest sides run once")
+	flags.DurationVar(&o.timeLimit, "time", 0, "stop a group after this long, once it has had 3 rounds (default 1m, and 4m40s for the headline)")
+	flags.Float64Var(&o.scale, "scale", 1, "multiply all sizes by this `factor`")
 	flags.StringVar(&o.broker, "broker", "kfake", "kfake (in this process) or apache (needs Java and Maven)")
 	flags.StringVar(&o.format, "format", "text", "text, markdown or json")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of Millrace's timed parts to this `file`")
@@ -108,10 +113,14 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q; pick measures with --run", flags.Arg(0))
-	case o.rounds < 1:
-		return o, errors.New("--rounds must be at least 1")
-	case !(o.scale > 0 && o.scale <= 1):
-		return o, errors.New("--scale must be above 0 and at most 1")
+	case o.rounds < 0:
+		return o, errors.New("--rounds cannot be negative")
+	case o.timeLimit < 0:
+		return o, errors.New("--time cannot be negative")
+	case o.rounds > 0 && o.timeLimit > 0:
+		return o, errors.New("give --rounds or --time, not both")
+	case !(o.scale > 0 && o.scale <= 10):
+		return o, errors.New("--scale must be above 0 and at most 10")
 	case o.broker != "kfake" && o.broker != "apache":
 		return o, fmt.Errorf("--broker is %q, and must be kfake or apache", o.broker)
 	case formats[o.format] == nil:

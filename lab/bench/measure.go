@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 )
 
 // group is a set of measures whose sides take turns. A side that several of them
@@ -17,8 +18,12 @@ type group struct {
 	// optional groups run only under --all or --run.
 	optional bool
 	// apache groups run on Apache Kafka whatever --broker says.
-	apache   bool
-	measures []measure
+	apache bool
+	// precise groups are quoted as figures, so a clear verdict does not end their rounds.
+	precise bool
+	// timeLimit is defaultTimeLimit if zero.
+	timeLimit time.Duration
+	measures  []measure
 }
 
 // measure is one row of the report.
@@ -39,7 +44,9 @@ type side struct {
 	settings []string
 	// once: it takes too long to repeat, so its first figures stand for every round.
 	once bool
-	run  func(ctx context.Context, t *trial) (figures, error)
+	// bound: it is not Millrace, even where it stands in the place of ours.
+	bound bool
+	run   func(ctx context.Context, t *trial) (figures, error)
 }
 
 func (s *side) onlyOnce() *side {
@@ -56,9 +63,17 @@ const (
 	megabytes   unit = "MB"
 	roundTrips  unit = "round trips"
 	bytesPerRow unit = "B/row"
+	// These are for each message.
+	processCPU  unit = "µs here"
+	postgresCPU unit = "µs in PostgreSQL"
 )
 
 type figures map[unit]float64
+
+// rateAndCPU leaves out the round trips, for a side that does not count them all.
+func (f figures) rateAndCPU() figures {
+	return figures{perSecond: f[perSecond], processCPU: f[processCPU], postgresCPU: f[postgresCPU]}
+}
 
 // target bounds ours divided by the baseline, or ours itself if there is no
 // baseline. With the zero value a measure is only reported.

@@ -27,11 +27,13 @@ type mark struct {
 	at    time.Time
 	done  int
 	trips int64
+	// cpu is read only at the two ends of the timed part.
+	cpu cpuTime
 }
 
 func (t *trial) meter(warmUp, total int) *meter {
 	m := &meter{trial: t, warmUp: warmUp, total: total}
-	m.from = mark{at: time.Now(), trips: t.trips.Load()}
+	m.from = mark{cpu: t.stack.cpuTime(), at: time.Now(), trips: t.trips.Load()}
 	if warmUp == 0 {
 		m.startProfile()
 	}
@@ -39,13 +41,21 @@ func (t *trial) meter(warmUp, total int) *meter {
 	return m
 }
 
-// add counts finished work. Work that is over in one step is timed from the start.
+// add counts finished work. Work that is over in one step is timed from the start,
+// and work that comes after the total is not timed.
 func (m *meter) add(n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.last.done >= m.total {
+		return
+	}
 	m.last = mark{at: time.Now(), done: m.last.done + n, trips: m.trial.trips.Load()}
-	if m.from.done < m.warmUp && m.last.done >= m.warmUp && m.last.done < m.total {
+	switch {
+	case m.last.done >= m.total:
+		m.last.cpu = m.trial.stack.cpuTime()
+	case m.from.done < m.warmUp && m.last.done >= m.warmUp:
 		m.from = m.last
+		m.from.cpu = m.trial.stack.cpuTime()
 		m.startProfile()
 	}
 }
@@ -58,13 +68,15 @@ func (m *meter) done() int {
 
 // wait returns the figures once all of the work is done.
 func (m *meter) wait(ctx context.Context) (figures, error) {
-	if err := await(ctx, m.total, func() (int, error) { return m.done(), nil }); err != nil {
+	if err := await(ctx, m.total, func() (int, error) { return min(m.done(), m.total), nil }); err != nil {
 		return nil, err
 	}
 	work := float64(m.last.done - m.from.done)
 	return figures{
-		perSecond:  work / m.last.at.Sub(m.from.at).Seconds(),
-		roundTrips: float64(m.last.trips-m.from.trips) / work,
+		perSecond:   work / m.last.at.Sub(m.from.at).Seconds(),
+		roundTrips:  float64(m.last.trips-m.from.trips) / work,
+		processCPU:  float64((m.last.cpu.process - m.from.cpu.process).Microseconds()) / work,
+		postgresCPU: float64((m.last.cpu.postgres - m.from.cpu.postgres).Microseconds()) / work,
 	}, m.stopProfile()
 }
 

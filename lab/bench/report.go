@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 )
 
@@ -16,7 +15,6 @@ const (
 
 type report struct {
 	Scale    float64  `json:"scale"`
-	Rounds   int      `json:"rounds"`
 	Stack    []string `json:"stack"`
 	Rows     []row    `json:"measures"`
 	Settings []string `json:"settings"`
@@ -34,62 +32,38 @@ type row struct {
 	Error  string `json:"error,omitempty"`
 }
 
-type series struct {
-	Name   string    `json:"name,omitempty"`
-	Median float64   `json:"median"`
-	Rounds []float64 `json:"rounds"`
-}
+// judged is the series that the target applies to.
+func (r row) judged() *series { return cmp.Or(r.Ratio, r.Ours) }
 
-func newSeries(name string, rounds []float64) *series {
-	sorted := slices.Sorted(slices.Values(rounds))
-	n := len(sorted)
-	return &series{Name: name, Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Rounds: rounds}
-}
-
-func (o outcome) series(s *side, u unit) (*series, error) {
-	if o.err != nil {
-		return nil, o.err
+func newRow(m measure, ours, baseline outcome) row {
+	r := row{Name: m.name, Unit: m.unit, Target: m.targetText()}
+	var oursErr, baselineErr error
+	r.Ours, oursErr = ours.pairedWith(baseline).series(m.ours, m.unit)
+	if m.baseline != nil {
+		r.Baseline, baselineErr = baseline.pairedWith(ours).series(m.baseline, m.unit)
 	}
-	values := make([]float64, len(o.rounds))
-	for i, f := range o.rounds {
-		if values[i] = f[u]; !(values[i] > 0) || math.IsInf(values[i], 0) {
-			return nil, fmt.Errorf("%s: %s is no usable figure", s.name, u.format(values[i]))
-		}
+	if r.Ours != nil && r.Baseline != nil {
+		r.Ratio = ratio(r.Ours, r.Baseline)
 	}
-	return newSeries(s.name, values), nil
-}
-
-// ratio divides round by round. A side that ran once stands for every round.
-func ratio(ours, baseline *series) *series {
-	ratios := make([]float64, max(len(ours.Rounds), len(baseline.Rounds)))
-	for i := range ratios {
-		ratios[i] = ours.Rounds[i%len(ours.Rounds)] / baseline.Rounds[i%len(baseline.Rounds)]
+	err := errors.Join(oursErr, baselineErr)
+	switch {
+	case err != nil:
+		r.Result, r.Error = failed, err.Error()
+	case r.Target == "":
+	case m.target.met(r.judged().Mean):
+		r.Result = met
+	default:
+		r.Result = missed
 	}
-	return newSeries("", ratios)
+	return r
 }
 
 func (r *report) add(m measure, ours, baseline outcome) {
-	row := row{Name: m.name, Unit: m.unit, Target: m.targetText()}
-	var oursErr, baselineErr error
-	row.Ours, oursErr = ours.series(m.ours, m.unit)
 	settings := m.ours.settings
 	if m.baseline != nil {
-		row.Baseline, baselineErr = baseline.series(m.baseline, m.unit)
 		settings = slices.Concat(settings, m.baseline.settings)
 	}
-	if row.Ours != nil && row.Baseline != nil {
-		row.Ratio = ratio(row.Ours, row.Baseline)
-	}
-	switch err := errors.Join(oursErr, baselineErr); {
-	case err != nil:
-		row.Result, row.Error = failed, err.Error()
-	case row.Target == "":
-	case m.target.met(cmp.Or(row.Ratio, row.Ours).Median):
-		row.Result = met
-	default:
-		row.Result = missed
-	}
-	r.Rows = append(r.Rows, row)
+	r.Rows = append(r.Rows, newRow(m, ours, baseline))
 	for _, setting := range settings {
 		if !slices.Contains(r.Settings, setting) {
 			r.Settings = append(r.Settings, setting)
