@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 const (
@@ -86,11 +87,12 @@ func NewSQL(db *sql.DB, cfg Config) (*Keys[*sql.Tx], error) {
 func newKeys[T any](db pg.DB, cfg Config) (*Keys[T], error) {
 	cfg.Retention, cfg.Logger = cmp.Or(cfg.Retention, defaultRetention), cmp.Or(cfg.Logger, slog.Default())
 	cfg.MaxRequestBytes, cfg.MaxResponseBytes = cmp.Or(cfg.MaxRequestBytes, defaultBytes), cmp.Or(cfg.MaxResponseBytes, defaultBytes)
+	if err := setting.CheckDuration("Retention", cfg.Retention, minRetention); err != nil {
+		return nil, fmt.Errorf("httpkey: %w", err)
+	}
 	switch {
 	case cfg.Caller == nil:
 		return nil, errors.New("httpkey: set Caller to a function that names who sent a request, so that nobody is served another's response")
-	case cfg.Retention < minRetention:
-		return nil, fmt.Errorf("httpkey: a Retention of %v is below the least allowed, %v", cfg.Retention, minRetention)
 	case min(cfg.MaxRequestBytes, cfg.MaxResponseBytes) < 0 || max(cfg.MaxRequestBytes, cfg.MaxResponseBytes) > maxBytes:
 		return nil, fmt.Errorf("httpkey: MaxRequestBytes and MaxResponseBytes must be from 0 to %d", maxBytes)
 	}

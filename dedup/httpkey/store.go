@@ -24,7 +24,7 @@ func newStatements(schema pg.Schema) statements {
 		store: schema.SQL(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at)
 			SELECT $1::bytea, $2::text, '', now() WHERE ` + pg.Durable + `
 			ON CONFLICT (caller, key) DO UPDATE SET status = $3, headers = $4, body = $5`),
-		read: schema.SQL(`SELECT request, status, headers, body FROM {schema}.http_keys WHERE caller = $1 AND key = $2`),
+		read: schema.SQL(`SELECT request, status, headers, body, ` + pg.HasStandby + ` FROM {schema}.http_keys WHERE caller = $1 AND key = $2`),
 	}
 }
 
@@ -47,7 +47,7 @@ func (c *core) commit(ctx context.Context, tx pg.Tx, req *request, res *response
 	if req.key != "" {
 		store = append(store, &pg.Statement{SQL: c.sql.store, Args: []any{req.caller[:], req.key, res.status, packHeader(res.header), res.body}})
 	}
-	if err := tx.Commit(ctx, store...); err != nil {
+	if err := pg.CommitReplicated(ctx, tx, c.schema, store...); err != nil {
 		return fmt.Errorf("httpkey: commit: %w", err)
 	}
 	return nil
@@ -62,8 +62,14 @@ var useIndex = &pg.Statement{SQL: `SET LOCAL enable_seqscan = off`}
 func (c *core) replay(ctx context.Context, tx pg.Tx, req *request) (*response, error) {
 	var res response
 	var fingerprint, header []byte
+	var standby bool
 	read := &pg.Statement{SQL: c.sql.read, Args: []any{req.caller[:], req.key}}
-	switch err := tx.Commit(ctx, useIndex, read.Scan(&fingerprint, &res.status, &header, &res.body)); {
+	err := tx.Commit(ctx, useIndex, read.Scan(&fingerprint, &res.status, &header, &res.body, &standby))
+	if err == nil && standby {
+		// The first request may have given up waiting for the standby.
+		err = tx.Confirm(ctx, c.schema)
+	}
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("httpkey: read the stored response: %w", err)
 	case fingerprint == nil:
