@@ -25,3 +25,15 @@ func TestCorePackagesStayLight(t *testing.T) {
 		require.NotContains(t, string(deps), heavy)
 	}
 }
+
+// A program that only talks to Kafka should not have to compile a database driver.
+func TestKafkaCompilesNoDatabaseDriver(t *testing.T) {
+	t.Parallel()
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "./kafka/...")
+	list.Stderr = t.Output()
+	deps, err := list.Output()
+	require.NoError(t, err)
+	require.Contains(t, string(deps), "franz-go")
+	require.NotContains(t, string(deps), "jackc")
+	require.NotContains(t, string(deps), "lib/pq")
+}

@@ -10,8 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // Upper bounds of what Kafka's format adds to a batch, and to each record in it.
@@ -37,7 +36,7 @@ var callPool = sync.Pool{New: func() any { return new(call) }}
 
 // newCall copies records into slabs, refuses those that are too large, and holds
 // back what follows them in their keys.
-func newCall(records []outbox.Record, maxRecordBytes int) *call {
+func newCall(records []wire.Record, maxRecordBytes int) *call {
 	c := callPool.Get().(*call)
 	c.records = slices.Grow(c.records[:0], len(records))[:len(records)]
 	c.sizes, c.errs = c.sizes[:0], c.errs[:0]
@@ -72,7 +71,7 @@ func newCall(records []outbox.Record, maxRecordBytes int) *call {
 	return c
 }
 
-func wireSize(r *outbox.Record) int {
+func wireSize(r *wire.Record) int {
 	size := recordFraming + len(r.Key) + len(r.Payload)
 	for _, h := range r.Headers {
 		size += kbin.VarlongLen(int64(len(h.Key))) + len(h.Key) + kbin.VarlongLen(int64(len(h.Value))) + len(h.Value)
@@ -80,10 +79,10 @@ func wireSize(r *outbox.Record) int {
 	return size
 }
 
-func (c *call) copyRecord(to *kgo.Record, from *outbox.Record) {
+func (c *call) copyRecord(to *kgo.Record, from *wire.Record) {
 	first := len(c.headers)
 	for _, h := range from.Headers {
-		if h.Key != millrace.MetaPosition {
+		if h.Key != wire.MetaPosition {
 			c.headers = append(c.headers, kgo.RecordHeader{Key: h.Key, Value: c.copyBytes(h.Value)})
 		}
 	}

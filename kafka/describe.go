@@ -12,14 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-go/millrace/kafka/internal/check"
-	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // DescribeTopic returns a topic's settings, for admin's Doctor. It creates nothing,
 // and fails only if the brokers cannot be asked.
-func (p *Publisher) DescribeTopic(ctx context.Context, name string) (outbox.TopicInfo, error) {
-	info := outbox.TopicInfo{Name: name, PublisherMaxBytes: p.maxRecordBytes, Err: check.Topic(name)}
+func (p *Publisher) DescribeTopic(ctx context.Context, name string) (wire.TopicInfo, error) {
+	info := wire.TopicInfo{Name: name, PublisherMaxBytes: p.maxRecordBytes, Err: wire.CheckTopic(name)}
 	if info.Err != nil {
 		return info, nil
 	}

@@ -4,11 +4,11 @@
 // # Publishing
 //
 // A [Publisher] writes idempotently and waits for all in-sync replicas. A
-// message's [millrace.MetaKey] is its Kafka key: messages that share one arrive
+// message's millrace.MetaKey is its Kafka key: messages that share one arrive
 // in order, and none arrives unless all before it in the call have. Give a
 // Publisher to the outbox relay, which sends it thousands of events at a time.
 //
-// An error that wraps [outbox.ErrRefused] is about the message: its size, its
+// An error that wraps outbox.ErrRefused is about the message: its size, its
 // topic or a permission. Any other error is about the brokers, and the message
 // may or may not have arrived.
 //

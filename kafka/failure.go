@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 var (
@@ -25,7 +25,7 @@ var (
 
 // refuse marks err as being about a record, and not about the brokers' health.
 func refuse(err error) error {
-	return fmt.Errorf("kafka: %w: %w", outbox.ErrRefused, err)
+	return fmt.Errorf("kafka: %w: %w", wire.ErrRefused, err)
 }
 
 func forbidden(topic string, err error) error {
@@ -39,7 +39,7 @@ func unwritable(topic string, err error) error {
 // worthRetrying reports whether the same call should try a record again. A wrong
 // password, say, is no refusal, but is better reported at once.
 func worthRetrying(err error) bool {
-	if err == nil || errors.Is(err, errHeld) || errors.Is(err, outbox.ErrRefused) {
+	if err == nil || errors.Is(err, errHeld) || errors.Is(err, wire.ErrRefused) {
 		return false
 	}
 	code, ok := errors.AsType[*kerr.Error](err)

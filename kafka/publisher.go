@@ -15,8 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/pause"
-	"github.com/millrace-go/millrace/kafka/internal/wire"
-	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 const (
@@ -75,10 +74,7 @@ type Publisher struct {
 	calls  sync.WaitGroup
 }
 
-var (
-	_ message.Publisher     = (*Publisher)(nil)
-	_ outbox.BatchPublisher = (*Publisher)(nil)
-)
+var _ message.Publisher = (*Publisher)(nil)
 
 // NewPublisher checks cfg and returns a Publisher. It connects on first use, so
 // a service can start while Kafka is down.
@@ -125,19 +121,19 @@ func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 }
 
 // Publish sends messages and returns nil once the broker has acknowledged them
-// all. Messages that share a [millrace.MetaKey] arrive in order, and none
+// all. Messages that share a millrace.MetaKey arrive in order, and none
 // arrives unless all before it have. The call ends early if the context of the
 // first message does.
 //
 // The error is that of the first message that failed; others may have arrived.
-// It wraps [outbox.ErrRefused] if the broker will not take that message.
+// It wraps outbox.ErrRefused if the broker will not take that message.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	if len(messages) == 0 {
 		return nil
 	}
-	records := make([]outbox.Record, len(messages))
+	records := make([]wire.Record, len(messages))
 	for i, msg := range messages {
-		records[i] = wire.Record(topic, msg)
+		records[i] = wire.NewRecord(topic, msg)
 	}
 	for i, err := range p.publish(messages[0].Context(), records, publishPatience) {
 		if err != nil {
@@ -147,16 +143,16 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return nil
 }
 
-// PublishBatch implements [outbox.BatchPublisher]. It keeps no reference to the
+// PublishBatch implements outbox.BatchPublisher. It keeps no reference to the
 // records' bytes after it returns.
-func (p *Publisher) PublishBatch(ctx context.Context, records []outbox.Record) []error {
+func (p *Publisher) PublishBatch(ctx context.Context, records []wire.Record) []error {
 	if len(records) == 0 {
 		return nil
 	}
 	return p.publish(ctx, records, batchPatience)
 }
 
-func (p *Publisher) publish(ctx context.Context, records []outbox.Record, patience time.Duration) []error {
+func (p *Publisher) publish(ctx context.Context, records []wire.Record, patience time.Duration) []error {
 	if !p.enter() {
 		return slices.Repeat([]error{ErrClosed}, len(records))
 	}

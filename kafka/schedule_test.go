@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/millrace-go/millrace/kafka/internal/wire"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 type taskState int

@@ -24,6 +24,8 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
+var _ outbox.BatchPublisher = (*kafka.Publisher)(nil)
+
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // patience is how long a test waits for something that must happen.

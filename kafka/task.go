@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/headers"
-	"github.com/millrace-go/millrace/kafka/internal/wire"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 const (

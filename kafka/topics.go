@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/millrace-go/millrace/kafka/internal/check"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 const (
@@ -117,7 +117,7 @@ func (ts *topics) lookup(ctx context.Context, name string, patience time.Duratio
 		}
 		return t
 	case !ok || time.Since(t.checked) > refusalMaxAge || !overdue(t):
-		if err := check.Topic(name); err != nil {
+		if err := wire.CheckTopic(name); err != nil {
 			return topic{err: refuse(err)}
 		}
 		select {

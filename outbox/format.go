@@ -61,7 +61,7 @@ func (f Format) apply(records []Record) {
 			}
 			slab = append(slab, h)
 		}
-		slab = append(slab, Header{debeziumID, id})
+		slab = append(slab, Header{Key: debeziumID, Value: id})
 		r.Headers = slab[first:len(slab):len(slab)]
 
 		if len(aggregate) == 0 {

@@ -147,7 +147,7 @@ func (m *meters) sampleLatency(ctx context.Context, records []Record, errs []err
 	}
 	now := time.Now()
 	for i := 0; i < len(records); i += (len(records) + latencySamples - 1) / latencySamples {
-		added, err := time.Parse(millrace.TimeLayout, string(records[i].header(millrace.MetaTime)))
+		added, err := time.Parse(millrace.TimeLayout, string(headerOf(&records[i], millrace.MetaTime)))
 		if err == nil && (errs == nil || errs[i] == nil) {
 			// The database's clock may be ahead of this one.
 			m.latency.Record(ctx, max(now.Sub(added), 0).Seconds(), m.all.Record...)

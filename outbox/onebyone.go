@@ -27,7 +27,7 @@ func (o oneByOne) PublishBatch(ctx context.Context, records []Record) []error {
 	var lanes [][]int
 	index := map[lane]int{}
 	for i := range records {
-		lane, keyed := records[i].lane()
+		lane, keyed := laneOf(&records[i])
 		n, ok := index[lane]
 		if !ok {
 			n, lanes = len(lanes), append(lanes, nil)

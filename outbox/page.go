@@ -40,10 +40,10 @@ func (p *page) full() bool { return len(p.seqs) >= pageRows || p.bytes >= pageBy
 // lane is what events must share to be ordered. Keyless events have none.
 type lane struct{ topic, key string }
 
-func (r *Record) lane() (lane, bool) { return lane{r.Topic, string(r.Key)}, len(r.Key) > 0 }
+func laneOf(r *Record) (lane, bool) { return lane{r.Topic, string(r.Key)}, len(r.Key) > 0 }
 
 // detached returns a copy that keeps none of a page's slabs alive.
-func (r *Record) detached() Record {
+func detached(r *Record) Record {
 	out := Record{ID: r.ID, Topic: r.Topic, Key: bytes.Clone(r.Key), Payload: bytes.Clone(r.Payload), Headers: slices.Clone(r.Headers)}
 	for i, h := range out.Headers {
 		out.Headers[i].Value = bytes.Clone(h.Value)
@@ -102,20 +102,20 @@ func (d *decoder) decode(seq int64, createdAt time.Time, id, topic, key, packed,
 	first := len(d.headers)
 	var stamp [len(millrace.TimeLayout)]byte
 	d.headers = append(d.headers,
-		Header{millrace.HeaderID, d.keep(id)},
-		Header{millrace.MetaTime, d.keep(createdAt.UTC().AppendFormat(stamp[:0], millrace.TimeLayout))})
+		Header{Key: millrace.HeaderID, Value: d.keep(id)},
+		Header{Key: millrace.MetaTime, Value: d.keep(createdAt.UTC().AppendFormat(stamp[:0], millrace.TimeLayout))})
 	if len(key) > 0 {
-		d.headers = append(d.headers, Header{millrace.MetaKey, r.Key})
+		d.headers = append(d.headers, Header{Key: millrace.MetaKey, Value: r.Key})
 	}
 	for name, value := range headers.All(packed) {
-		d.headers = append(d.headers, Header{d.name(name), d.keep(value)})
+		d.headers = append(d.headers, Header{Key: d.name(name), Value: d.keep(value)})
 	}
 	r.Headers = d.headers[first:len(d.headers):len(d.headers)]
 	d.add(seq, r)
 }
 
 // storedHeaders packs the record's headers, less those that decode adds.
-func (r *Record) storedHeaders() []byte {
+func storedHeaders(r *Record) []byte {
 	packed := []byte{}
 	for _, h := range r.Headers {
 		if h.Key != millrace.HeaderID && h.Key != millrace.MetaTime && h.Key != millrace.MetaKey {

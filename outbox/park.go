@@ -45,7 +45,7 @@ func (s *sender) parkBehindParked(ctx context.Context, events page) (page, error
 	ask := map[lane]bool{}
 	for i := range events.records {
 		if r := &events.records[i]; s.parkedTopics[r.Topic] {
-			if lane, keyed := r.lane(); keyed {
+			if lane, keyed := laneOf(r); keyed {
 				ask[lane] = true
 			}
 		}
@@ -74,7 +74,7 @@ func (s *sender) parkBehindParked(ctx context.Context, events page) (page, error
 	var free page
 	var behind failure
 	for i, seq := range events.seqs {
-		if lane, _ := events.records[i].lane(); held[lane] {
+		if lane, _ := laneOf(&events.records[i]); held[lane] {
 			behind.held = append(behind.held, i)
 		} else {
 			free.add(seq, events.records[i])
@@ -95,7 +95,7 @@ func (s *sender) park(ctx context.Context, events page, failures []failure) erro
 	for _, f := range failures {
 		for _, i := range f.held {
 			r := &events.records[i]
-			seqs, topics, packed = append(seqs, events.seqs[i]), append(topics, r.Topic), append(packed, r.storedHeaders())
+			seqs, topics, packed = append(seqs, events.seqs[i]), append(topics, r.Topic), append(packed, storedHeaders(r))
 			s.parkedTopics[r.Topic] = true
 		}
 	}
@@ -139,7 +139,7 @@ func (t *term) schedule(b *pg.Batch, events page, failures []failure) {
 
 	lanes := map[lane]bool{}
 	for i := range events.records {
-		if lane, keyed := events.records[i].lane(); keyed {
+		if lane, keyed := laneOf(&events.records[i]); keyed {
 			lanes[lane] = true
 		}
 	}

@@ -2,28 +2,17 @@ package outbox
 
 import (
 	"context"
-	"errors"
-	"time"
+
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
-// Record is an event on its way to a broker.
-type Record struct {
-	ID    string
-	Topic string
-	// Key is empty for an event without a key.
-	Key []byte
-	// Payload is nil for a tombstone.
-	Payload []byte
-	// Headers is all that goes on the wire as a header: the id, the time, the
-	// key and the event's own.
-	Headers []Header
-}
+// Record is an event on its way to a broker: its ID, Topic, Key, Payload and Headers.
+// Key is empty for an event without a key, and Payload is nil for a tombstone. Headers
+// is all that goes on the wire as a header: the id, the time, the key and the event's own.
+type Record = wire.Record
 
-// Header is one name and value of a [Record].
-type Header struct {
-	Key   string
-	Value []byte
-}
+// Header is one Key and Value in a [Record].
+type Header = wire.Header
 
 // BatchPublisher is a publisher that takes many records at once. The relay
 // uses it in place of Publish when its publisher has it, as kafka.Publisher does.
@@ -42,22 +31,7 @@ type BatchPublisher interface {
 // ErrRefused marks an error of a publisher as being about the record (its size,
 // its topic, a permission) and not about the broker's health. The relay parks
 // such an event at once and moves on.
-var ErrRefused = errors.New("refused by the broker")
+var ErrRefused = wire.ErrRefused
 
 // TopicInfo is what a broker says about a topic. kafka.Publisher supplies it.
-type TopicInfo struct {
-	Name string
-	// Missing: it does not exist. Err is any other reason for which the rest is not known.
-	Missing bool
-	Err     error
-	// Replicas is the least that any partition has, and MinInSync how many must have
-	// a record before it is acknowledged.
-	Replicas, MinInSync int
-	// UncleanElection: a replica that lacks acknowledged records may become the leader.
-	UncleanElection bool
-	// MaxBytes is the limit on a record's size, and PublisherMaxBytes the publisher's own.
-	MaxBytes, PublisherMaxBytes int
-	Compacted                   bool
-	// Retention is negative if records are kept for ever.
-	Retention time.Duration
-}
+type TopicInfo = wire.TopicInfo

@@ -106,7 +106,7 @@ func (s *sender) wave(ctx context.Context, events page, giveUp bool) (rest page,
 		}
 		s.failed[f.seq] = true
 		for _, i := range f.held {
-			rest.add(events.seqs[i], events.records[i].detached())
+			rest.add(events.seqs[i], detached(&events.records[i]))
 		}
 	}
 	return rest, trouble, s.park(ctx, events, refused)
@@ -130,7 +130,7 @@ func sortOut(events page, errs []error) outcome {
 	var out outcome
 	failing := map[lane]int{}
 	for i, seq := range events.seqs {
-		lane, keyed := events.records[i].lane()
+		lane, keyed := laneOf(&events.records[i])
 		if f, ok := failing[lane]; ok {
 			out.failures[f].held = append(out.failures[f].held, i)
 		} else if errs == nil || errs[i] == nil {

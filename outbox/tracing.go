@@ -62,12 +62,12 @@ func traceSend(ctx context.Context, records []Record) (context.Context, trace.Sp
 	var links []trace.Link
 	var last []byte
 	for i := 0; i < len(records) && len(links) < telemetry.MaxLinks; i++ {
-		parent := records[i].header(telemetry.HeaderParent)
+		parent := headerOf(&records[i], telemetry.HeaderParent)
 		if !sampled(parent) || string(parent) == string(last) {
 			continue
 		}
 		last = parent
-		origin := telemetry.Origin{Parent: string(parent), State: string(records[i].header(telemetry.HeaderState))}
+		origin := telemetry.Origin{Parent: string(parent), State: string(headerOf(&records[i], telemetry.HeaderState))}
 		if span := origin.Span(); span.IsValid() {
 			links = append(links, trace.Link{SpanContext: span})
 		}
@@ -92,7 +92,7 @@ func sharedTopic(count int, topic func(int) string) string {
 	return topic(0)
 }
 
-func (r *Record) header(name string) []byte {
+func headerOf(r *Record, name string) []byte {
 	for i := range r.Headers {
 		if r.Headers[i].Key == name {
 			return r.Headers[i].Value

@@ -12,9 +12,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/eapache/go-resiliency/breaker"
 
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
-	"github.com/millrace-go/millrace/kafka/internal/wire"
-	"github.com/millrace-go/millrace/outbox"
 )
 
 // minMessageBytes fits every event that the outbox takes.
@@ -35,8 +34,8 @@ type PublisherConfig struct {
 }
 
 // NewPublisher connects to the brokers and returns an idempotent publisher that
-// waits for all in-sync replicas and sends [millrace.MetaKey] as the key. Its
-// errors wrap [outbox.ErrRefused] when the broker will not take the message.
+// waits for all in-sync replicas and sends millrace.MetaKey as the key. Its
+// errors wrap outbox.ErrRefused when the broker will not take the message.
 func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	brokers, err := check.Brokers(cfg.Brokers)
 	if err != nil {
@@ -84,8 +83,8 @@ func (p *publisher) Publish(topic string, messages ...*message.Message) error {
 }
 
 func (p *publisher) publish(topic string, msg *message.Message) error {
-	if err := check.Topic(topic); err != nil {
-		return fmt.Errorf("%w: %w", outbox.ErrRefused, err)
+	if err := wire.CheckTopic(topic); err != nil {
+		return fmt.Errorf("%w: %w", wire.ErrRefused, err)
 	}
 	err := p.send(p.mu.RLocker(), topic, msg)
 	if aboutBatch(err) {
@@ -96,7 +95,7 @@ func (p *publisher) publish(topic string, msg *message.Message) error {
 	// Once running, sarama's only complaint about configuration is MaxMessageBytes.
 	_, tooLarge := errors.AsType[sarama.ConfigurationError](err)
 	if tooLarge || aboutBatch(err) || aboutTopic(err) {
-		return fmt.Errorf("%w: %w", outbox.ErrRefused, err)
+		return fmt.Errorf("%w: %w", wire.ErrRefused, err)
 	}
 	return err
 }
@@ -144,7 +143,7 @@ func isAny(err error, targets ...error) bool {
 type marshaler struct{}
 
 func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
-	record := wire.Record(topic, msg)
+	record := wire.NewRecord(topic, msg)
 	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, h := range record.Headers {
 		out.Headers[i] = sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value}

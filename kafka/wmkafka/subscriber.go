@@ -12,8 +12,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
-	"github.com/millrace-go/millrace/kafka/internal/wire"
 )
 
 // SubscriberConfig configures [NewSubscriber]. Brokers and Group are required.
@@ -30,8 +30,8 @@ type SubscriberConfig struct {
 }
 
 // NewSubscriber returns a subscriber that starts a new group at the earliest
-// offset, skips aborted transactions, and sets [millrace.MetaKey],
-// [millrace.MetaTime] and [millrace.MetaPosition]. It refuses a second
+// offset, skips aborted transactions, and sets millrace.MetaKey,
+// millrace.MetaTime and millrace.MetaPosition. It refuses a second
 // subscription to a topic, which would split the events with the first.
 func NewSubscriber(cfg SubscriberConfig) (message.Subscriber, error) {
 	brokers, err := check.Brokers(cfg.Brokers)

@@ -34,17 +34,3 @@ func Group(group string) error {
 	}
 	return nil
 }
-
-const maxTopicLength = 249
-
-// Topic refuses a name that no Kafka topic can have.
-func Topic(name string) error {
-	if name == "" || name == "." || name == ".." || len(name) > maxTopicLength || strings.ContainsFunc(name, illegalInTopic) {
-		return fmt.Errorf("%.300q is not a legal topic name: use 1 to %d ASCII letters, digits, dots, underscores and hyphens", name, maxTopicLength)
-	}
-	return nil
-}
-
-func illegalInTopic(r rune) bool {
-	return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
-}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"sync"
+
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // Subscriptions keeps one subscriber from consuming a topic twice. Both
@@ -18,7 +20,7 @@ type Subscriptions struct {
 
 // Claim reserves a topic until ctx ends.
 func (s *Subscriptions) Claim(ctx context.Context, group, topic string) error {
-	if err := Topic(topic); err != nil {
+	if err := wire.CheckTopic(topic); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/headers"
 )
 
@@ -38,19 +37,19 @@ func (r *Received) Message() *message.Message {
 		var name, value string
 		name, rest = headers.CutString(rest)
 		value, rest = headers.CutString(rest)
-		if name == millrace.HeaderID {
+		if name == HeaderID {
 			msg.UUID = value
 		} else {
 			msg.Metadata[name] = value
 		}
 	}
 	if r.Key != "" {
-		msg.Metadata[millrace.MetaKey] = r.Key
+		msg.Metadata[MetaKey] = r.Key
 	}
-	if msg.Metadata[millrace.MetaTime] == "" {
-		msg.Metadata[millrace.MetaTime] = time.UnixMilli(r.Timestamp).UTC().Format(millrace.TimeLayout)
+	if msg.Metadata[MetaTime] == "" {
+		msg.Metadata[MetaTime] = time.UnixMilli(r.Timestamp).UTC().Format(TimeLayout)
 	}
-	msg.Metadata[millrace.MetaPosition] = r.position()
+	msg.Metadata[MetaPosition] = r.position()
 	return msg
 }
 
