@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,15 +14,20 @@ import (
 
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
 )
 
-// Config says who may use a dashboard. The zero value serves this machine only.
+// Config says who may use a dashboard. The zero value serves this machine only,
+// at the address that [Dashboard.URL] returns.
 type Config struct {
 	// Auth wraps every request, and must let through only those of people who may see
 	// payloads. It is [BasicAuth], or your own middleware.
 	Auth func(http.Handler) http.Handler
+	// Token is the secret that is demanded if there is no Auth. It is random if empty. Set it,
+	// to at least 16 characters, only to keep the same address from one start to the next.
+	Token string
 	// Hosts, if set, are the only names besides loopback's that a request may have in
 	// its Host header. It needs Auth.
 	Hosts []string
@@ -38,27 +44,37 @@ type Config struct {
 type Dashboard struct {
 	admin    *admin.Admin
 	readOnly bool
-	log      *slog.Logger
-	history  *history
-	handler  http.Handler
+	// token is empty if there is an Auth.
+	token   string
+	log     *slog.Logger
+	history *history
+	handler http.Handler
 }
 
 // New checks the config, and does not touch the database.
 func New(a *admin.Admin, cfg Config) (*Dashboard, error) {
-	cfg.History = cmp.Or(cfg.History, time.Hour)
+	cfg.Token = setting.Unquote(cfg.Token)
 	switch {
 	case a == nil:
 		return nil, errors.New("dashboard: the Admin is nil")
 	case cfg.Auth == nil && len(cfg.Hosts) > 0:
 		return nil, errors.New("dashboard: Hosts needs Auth, since without it only loopback is served")
-	case cfg.History < time.Minute:
-		return nil, fmt.Errorf("dashboard: History is %v, and must be at least a minute", cfg.History)
+	case cfg.Auth != nil && cfg.Token != "":
+		return nil, errors.New("dashboard: set Auth or Token, not both")
+	case cfg.Token != "" && len(cfg.Token) < minTokenLength:
+		return nil, fmt.Errorf("dashboard: Token must have at least %d characters", minTokenLength)
+	}
+	if err := setting.CheckDuration("Config.History", cfg.History, time.Minute); err != nil {
+		return nil, fmt.Errorf("dashboard: %w", err)
 	}
 	d := &Dashboard{
-		admin: a, readOnly: cfg.ReadOnly, history: &history{length: cfg.History},
+		admin: a, readOnly: cfg.ReadOnly, history: &history{length: cmp.Or(cfg.History, time.Hour)},
 		log: cmp.Or(cfg.Logger, slog.Default()).With("schema", a.Schema()),
 	}
-	d.handler = guard(cfg, http.HandlerFunc(d.route))
+	if cfg.Auth == nil {
+		d.token = cmp.Or(cfg.Token, rand.Text())
+	}
+	d.handler = d.guard(cfg, http.HandlerFunc(d.route))
 	return d, nil
 }
 
@@ -97,6 +113,7 @@ var views = map[string]view{
 func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
 	// A pair that cannot be parsed would be dropped, and widen a filter.
 	query, err := url.ParseQuery(r.URL.RawQuery)
+	query.Del(tokenParameter) // so that it reaches no page and no log
 	v, known := views[query.Get("view")]
 	reading := r.Method == http.MethodGet || r.Method == http.MethodHead
 	var p page
@@ -113,7 +130,8 @@ func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
 	case reading && v.get != nil:
 		p, err = v.get(r.Context(), d, query)
 	case r.Method == http.MethodPost && v.post != nil:
-		if err = d.change(w, r, v, query); err == nil {
+		err = d.change(w, r, v, query)
+		if err == nil {
 			return
 		}
 	default:

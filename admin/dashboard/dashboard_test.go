@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
 	"regexp"
@@ -48,6 +49,9 @@ func newSite(t *testing.T, cfg dashboard.Config) *site {
 	s.server = httptest.NewServer(mux)
 	t.Cleanup(s.server.Close)
 	s.url = s.server.URL + "/ops/millrace"
+	s.server.Client().Jar, err = cookiejar.New(nil)
+	require.NoError(t, err)
+	s.get(s.pages.URL(""))
 	return s
 }
 
@@ -261,6 +265,37 @@ func TestReadOnlyOffersAndTakesNoRepair(t *testing.T) {
 	}
 }
 
+// A proxy on the same machine looks like a local browser, unless it adds a header that says otherwise.
+func TestWithoutAuthEveryRequestNeedsTheToken(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.Deliver("a", "bad", "m1")
+	other, err := dashboard.New(s.Admin, dashboard.Config{})
+	require.NoError(t, err)
+	withToken := s.pages.URL("")
+	require.NotContains(t, s.get(withToken+"&view=dead-letters"), strings.TrimPrefix(withToken, "?token="))
+
+	s.server.Client().Jar = nil
+	for _, query := range []string{"", "?view=dead-letter&id=1", "?asset=style.css", "?token=", other.URL("")} {
+		require.Contains(t, s.do(http.MethodGet, query, http.StatusForbidden), "needs its token")
+	}
+	s.do(http.MethodPost, "?view=discard-dead-letters&id=1", http.StatusForbidden)
+	require.EqualValues(t, 1, s.Int(t, `SELECT count(*) FROM {schema}.inbox`))
+}
+
+func TestConfigMistakesAreRefused(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	for cause, cfg := range map[string]dashboard.Config{
+		"at least 16":    {Token: "short"},
+		"not both":       {Token: "long enough to be a token", Auth: dashboard.BasicAuth("ops", "secret")},
+		"may be missing": {History: 3600},
+	} {
+		_, err := dashboard.New(s.Admin, cfg)
+		require.ErrorContains(t, err, cause)
+	}
+}
+
 // The requests are handed to the handler, so their addresses are only text.
 func TestWhoIsLetIn(t *testing.T) {
 	t.Parallel()
@@ -291,7 +326,7 @@ func TestWhoIsLetIn(t *testing.T) {
 		require.NoError(t, err)
 		to, err := net.ResolveTCPAddr("tcp", c.to)
 		require.NoError(t, err)
-		req := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.LocalAddrContextKey, to), http.MethodGet, "/?view=parked", nil)
+		req := httptest.NewRequestWithContext(context.WithValue(t.Context(), http.LocalAddrContextKey, to), http.MethodGet, pages.URL("/"), nil)
 		req.Host, req.RemoteAddr = c.host, c.from
 		if req.SetBasicAuth("ops", c.password); c.header != "" {
 			req.Header.Set(c.header, "x")

@@ -9,20 +9,18 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 // BasicAuth is a [Config.Auth] for one user. An empty password lets nobody in. The
 // password crosses the network as it is, so serve it over TLS.
 func BasicAuth(user, password string) func(http.Handler) http.Handler {
-	// Comparing hashes hides the lengths too.
-	same := func(a, b string) int {
-		x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
-		return subtle.ConstantTimeCompare(x[:], y[:])
-	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			gotUser, gotPassword, _ := r.BasicAuth()
-			if same(gotUser, user)&same(gotPassword, password) == 0 || password == "" {
+			rightUser, rightPassword := sameSecret(gotUser, user), sameSecret(gotPassword, password)
+			if !rightUser || !rightPassword || password == "" {
 				w.Header().Set("WWW-Authenticate", `Basic realm="Millrace", charset="UTF-8"`)
 				http.Error(w, "The dashboard needs a user name and a password.", http.StatusUnauthorized)
 				return
@@ -30,6 +28,12 @@ func BasicAuth(user, password string) func(http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		})
 	}
+}
+
+// sameSecret takes a time that tells nothing about the secret. Comparing hashes hides its length too.
+func sameSecret(a, b string) bool {
+	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }
 
 var securityHeaders = map[string]string{
@@ -41,10 +45,13 @@ var securityHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-func guard(cfg Config, pages http.Handler) http.Handler {
+// guard wraps the pages in every check of who is asking.
+func (d *Dashboard) guard(cfg Config, pages http.Handler) http.Handler {
 	pages = http.NewCrossOriginProtection().Handler(withSecurityHeaders(pages))
 	if cfg.Auth != nil {
 		pages = cfg.Auth(pages)
+	} else {
+		pages = d.requireToken(pages)
 	}
 	var hosts []string
 	for _, host := range cfg.Hosts {
@@ -88,7 +95,7 @@ func direct(r *http.Request) bool {
 }
 
 func hostName(address string) string {
-	return strings.ToLower((&url.URL{Host: strings.TrimSpace(address)}).Hostname())
+	return strings.ToLower((&url.URL{Host: setting.Unquote(address)}).Hostname())
 }
 
 func isLoopback(host string) bool {

@@ -96,7 +96,7 @@ func TestDemoShowsEachFateAndThenServes(t *testing.T) {
 		require.Equal(c, contract.Confirmed, order.Status)
 	}, time.Minute, 20*time.Millisecond)
 
-	res, err = http.Get(p.await(`http://\S+/millrace`))
+	res, err = http.Get(p.await(`http://\S+/millrace\?token=\w+`))
 	require.NoError(t, err)
 	require.NoError(t, res.Body.Close())
 	require.Equal(t, http.StatusOK, res.StatusCode)

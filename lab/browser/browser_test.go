@@ -83,7 +83,7 @@ func TestBrowserFindsADeadLetterAndRetriesIt(t *testing.T) {
 	s.Deliver("order-8", `{"cents":900}`, "m3")
 	b := newBrowser(t)
 
-	b.load(chromedp.Navigate(s.url))
+	b.load(chromedp.Navigate(s.entry))
 	require.Contains(t, b.text(".findings"), "billing has 2 dead letters")
 	b.load(chromedp.SendKeys(chromedp.CSS(`input[name=q]`), "order-7\r"))
 	require.Contains(t, b.text("#inbox"), "waits behind #1")
@@ -109,7 +109,7 @@ func TestBrowserKeepsTheOverviewFreshOrSaysThatItCannot(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})
 	b := newBrowser(t)
-	b.load(chromedp.Navigate(s.url))
+	b.load(chromedp.Navigate(s.entry))
 	s.Add(outbox.Event{Topic: scene.Orders})
 	b.await(`document.querySelector(".tile b").textContent === "1"`)
 	s.server.Close()
@@ -125,7 +125,7 @@ func TestBrowserShowsMarkupAsTextOnEveryPageAndFitsAPhone(t *testing.T) {
 	s.Stick(scene.Markup)
 	b := newBrowser(t)
 
-	b.load(chromedp.Navigate(s.url + "?view=dead-letter&id=1"))
+	b.load(chromedp.Navigate(s.entry + "&view=dead-letter&id=1"))
 	require.Equal(t, display.Line(scene.Hostile), b.text("#payload"))
 	require.Equal(t, "cannot charge "+display.Line(scene.Hostile), b.text("#error"))
 	require.Equal(t, "0px", read(b, chromedp.Evaluate[string](`getComputedStyle(document.body).margin`)), "the policy must let the styles in")

@@ -21,6 +21,8 @@ type site struct {
 	*scene.Scene
 	server *httptest.Server
 	url    string
+	// entry is the url with the token, which a browser must open first.
+	entry string
 }
 
 func newSite(t *testing.T, cfg dashboard.Config) *site {
@@ -32,5 +34,5 @@ func newSite(t *testing.T, cfg dashboard.Config) *site {
 	require.NoError(t, err)
 	server := httptest.NewServer(http.StripPrefix(prefix, pages))
 	t.Cleanup(server.Close)
-	return &site{Scene: s, server: server, url: server.URL + prefix}
+	return &site{Scene: s, server: server, url: server.URL + prefix, entry: pages.URL(server.URL + prefix)}
 }

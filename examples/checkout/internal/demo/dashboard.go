@@ -10,13 +10,13 @@ import (
 )
 
 // withDashboard mounts the dashboard beside the shop's API. It has no Auth, so it
-// answers only to this machine, whatever the shop listens on.
-func withDashboard(api http.Handler, pool *pgxpool.Pool, schema string) (*dashboard.Dashboard, http.Handler, error) {
+// answers only to this machine, whatever the shop listens on, and only with the token.
+func withDashboard(api http.Handler, pool *pgxpool.Pool, schema, token string) (*dashboard.Dashboard, http.Handler, error) {
 	a, err := admin.New(pool, admin.Config{Schema: schema})
 	if err != nil {
 		return nil, nil, err
 	}
-	pages, err := dashboard.New(a, dashboard.Config{})
+	pages, err := dashboard.New(a, dashboard.Config{Token: token})
 	if err != nil {
 		return nil, nil, err
 	}

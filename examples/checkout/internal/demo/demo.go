@@ -4,6 +4,7 @@ package demo
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
@@ -32,9 +33,10 @@ type Options struct {
 
 type demo struct {
 	Options
-	box      *sandbox.Sandbox
-	out      io.Writer
-	shoppers *shoppers
+	box            *sandbox.Sandbox
+	out            io.Writer
+	shoppers       *shoppers
+	dashboardToken string
 	// processes is nil without chaos.
 	processes *processes
 }
@@ -51,7 +53,7 @@ func Run(ctx context.Context, out io.Writer, opts Options) error {
 		return err
 	}
 	defer box.Close()
-	d := &demo{Options: opts, box: box, out: out, shoppers: newShoppers(listener.Addr())}
+	d := &demo{Options: opts, box: box, out: out, shoppers: newShoppers(listener.Addr()), dashboardToken: rand.Text()}
 	if err := d.stockShelves(ctx); err != nil {
 		return err
 	}
@@ -87,6 +89,7 @@ func Run(ctx context.Context, out io.Writer, opts Options) error {
 // shop has times that are short enough to watch.
 func (d *demo) shop() shop {
 	s := shop{Address: d.box.Address, ChargeTimeout: 2 * time.Second, SessionTimeout: 10 * time.Second, Chaos: d.Chaos, Serve: d.Serve}
+	s.DashboardToken = d.dashboardToken
 	if d.Chaos {
 		// The second is the least that a broker takes by default.
 		s.ChargeTimeout, s.SessionTimeout = 4*time.Second, 6*time.Second
@@ -128,7 +131,7 @@ func (d *demo) play(ctx context.Context) error {
 	if err := d.report(ctx); err != nil || !d.Serve {
 		return err
 	}
-	fmt.Fprintf(d.out, invitation, d.shoppers.url)
+	fmt.Fprintf(d.out, invitation, d.shoppers.url, d.dashboardToken)
 	<-ctx.Done()
 	return nil
 }
@@ -142,5 +145,5 @@ The shop is open until Ctrl-C. Place an order, repeat it, and follow its Locatio
 
 Products: tea, coffee, honey, mug, teapot. Cards: declined, slow, and any other, which pays.
 
-The dashboard is at %[1]s/millrace
+The dashboard is at %[1]s/millrace?token=%[2]s
 `

@@ -38,6 +38,8 @@ type shop struct {
 	// SessionTimeout is how long a part that was killed is waited for.
 	SessionTimeout time.Duration
 	Chaos, Serve   bool
+	// DashboardToken stays the same when orders is killed and started again.
+	DashboardToken string
 }
 
 // run is what would be one part's main function. Only orders uses the listener.
@@ -118,7 +120,7 @@ func (s shop) runOrders(ctx context.Context, pool *pgxpool.Pool, sub message.Sub
 	running, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if s.Serve {
-		pages, handler, err := withDashboard(service.API, pool, s.Schema)
+		pages, handler, err := withDashboard(service.API, pool, s.Schema, s.DashboardToken)
 		if err != nil {
 			return err
 		}
