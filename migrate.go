@@ -20,7 +20,8 @@ var migrations embed.FS
 // MigrateConfig says where the tables go. The zero value is ready to use.
 type MigrateConfig struct {
 	// Schema is the PostgreSQL schema, [DefaultSchema] if empty. Services that
-	// share a database each take their own.
+	// share a database each take their own. The name is read in lower case, and Migrate
+	// refuses to create it beside a schema that differs from it only in letter case.
 	Schema string
 }
 
@@ -73,6 +74,11 @@ IF current_setting('server_version_num')::int < 150000 THEN
     RAISE 'Millrace needs PostgreSQL 15 or later, and this is %', current_setting('server_version');
 END IF;
 IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = btrim('{schema}', '"')) THEN
+    IF EXISTS (SELECT FROM pg_namespace WHERE lower(nspname) = btrim('{schema}', '"')) THEN
+        RAISE 'Millrace reads schema names in lower case, and will not create {schema} beside the existing "%"; '
+            'name another schema, or create {schema} yourself if you want both',
+            (SELECT min(nspname) FROM pg_namespace WHERE lower(nspname) = btrim('{schema}', '"'));
+    END IF;
     CREATE SCHEMA {schema};
 END IF;
 IF to_regclass('{schema}.millrace_migrations') IS NULL THEN

@@ -132,8 +132,20 @@ func TestMigrateRefusesBadSchemaNames(t *testing.T) {
 func TestMigrateTakesSchemaNamesAsTyped(t *testing.T) {
 	t.Parallel()
 	db := testenv.EmptyDB(t)
-	require.NoError(t, migrate(t, db.Pool, " "+strings.ToUpper(db.Schema)+"\r\n"))
+	require.NoError(t, migrate(t, db.Pool, "\uFEFF \""+strings.ToUpper(db.Schema)+"\"\r\n"))
 	requireMigrated(t, db)
+}
+
+func TestMigrateMakesNoSecondSchemaBesideOneInMixedCase(t *testing.T) {
+	t.Parallel()
+	db := testenv.EmptyDB(t)
+	mixed := "Shop_" + db.Schema
+	db.Exec(t, `CREATE SCHEMA "`+mixed+`"`)
+	defer db.Exec(t, `DROP SCHEMA IF EXISTS "`+mixed+`", `+mixed+` CASCADE`)
+	require.ErrorContains(t, migrate(t, db.Pool, mixed), `beside the existing "`+mixed+`"`)
+
+	db.Exec(t, `CREATE SCHEMA `+mixed)
+	require.NoError(t, migrate(t, db.Pool, mixed), "an installation that has both keeps working")
 }
 
 func TestPrintedSQLDoesWhatMigrateDoes(t *testing.T) {

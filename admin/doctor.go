@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/display"
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -30,6 +31,13 @@ type DoctorConfig struct {
 	OldWriter time.Duration
 }
 
+func (cfg DoctorConfig) check() error {
+	return cmp.Or(
+		setting.CheckDuration("DoctorConfig.DedupWindow", cfg.DedupWindow, time.Second),
+		setting.CheckDuration("DoctorConfig.OldWriter", cfg.OldWriter, time.Millisecond),
+	)
+}
+
 // Broker describes topics.
 type Broker interface {
 	// DescribeTopic fails only if the broker cannot be asked.
@@ -39,6 +47,11 @@ type Broker interface {
 // Doctor makes every check and changes nothing. Whatever keeps it from checking, such
 // as a database that cannot be reached, is a finding too.
 func (a *Admin) Doctor(ctx context.Context, cfg DoctorConfig) []Finding {
+	if err := cfg.check(); err != nil {
+		return []Finding{{
+			Check: "config", Level: Problem, Summary: "Nothing was checked", Cause: err.Error() + ".", Remedy: "Correct the setting.",
+		}}
+	}
 	pending, err := millrace.PendingMigrations(ctx, a.pool, millrace.MigrateConfig{Schema: a.Schema()})
 	if err != nil {
 		return []Finding{failed("database", err)}
@@ -119,7 +132,7 @@ func (a *Admin) checkSequence(ctx context.Context) Finding {
 }
 
 func (a *Admin) checkWAL(ctx context.Context, relay outbox.RelayConfig) Finding {
-	if !strings.EqualFold(strings.TrimSpace(string(relay.Mode)), string(outbox.ModeWAL)) {
+	if !strings.EqualFold(setting.Trim(string(relay.Mode)), string(outbox.ModeWAL)) {
 		return Finding{Check: "wal", Level: Skipped, Summary: "WAL prerequisites: checked with --mode wal"}
 	}
 	relay.Schema = a.Schema()

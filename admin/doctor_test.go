@@ -68,6 +68,14 @@ func TestDoctorsRemedyMendsASequenceBehindTheCursor(t *testing.T) {
 	s.AwaitSent("1", "2", "3")
 }
 
+func TestDoctorRefusesADurationWithoutItsUnit(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	for _, cfg := range []admin.DoctorConfig{{DedupWindow: 14}, {OldWriter: 60_000}} {
+		require.Contains(t, diagnose(t, s.Admin, cfg, "config").Cause, "a unit such as time.Second may be missing")
+	}
+}
+
 func TestDoctorsRemedyEndsAnOldWriter(t *testing.T) {
 	t.Parallel()
 	s := scene.New(t)
@@ -76,7 +84,7 @@ func TestDoctorsRemedyEndsAnOldWriter(t *testing.T) {
 	s.Relay()
 	require.Equal(t, admin.OK, diagnose(t, s.Admin, admin.DoctorConfig{}, "writers").Level, "it is young")
 
-	f := diagnose(t, s.Admin, admin.DoctorConfig{OldWriter: time.Microsecond}, "writers")
+	f := diagnose(t, s.Admin, admin.DoctorConfig{OldWriter: time.Millisecond}, "writers")
 	require.Contains(t, f.Summary, fmt.Sprintf("Process %d ", testenv.PID(t, tx)))
 	s.Exec(t, command(f))
 	s.Await(1, `SELECT isempty(gaps)::int FROM {schema}.outbox_cursor`)
@@ -94,7 +102,7 @@ func TestDoctorOnAServerOfItsOwn(t *testing.T) {
 	require.Contains(t, f.Remedy, "ALTER SYSTEM SET wal_level = logical")
 
 	db.Exec(t, `BEGIN; SELECT {schema}.enqueue('orders', ''); PREPARE TRANSACTION 'it''s late'`)
-	impatient := admin.DoctorConfig{OldWriter: time.Microsecond}
+	impatient := admin.DoctorConfig{OldWriter: time.Millisecond}
 	db.Exec(t, command(diagnose(t, a, impatient, "writers")))
 	require.Equal(t, admin.OK, diagnose(t, a, impatient, "writers").Level)
 	require.Equal(t, admin.Problem, diagnose(t, a, impatient, "relay").Level)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/display"
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -27,7 +27,7 @@ func (a *Admin) checkTopics(ctx context.Context, cfg DoctorConfig) (found []Find
 		return []Finding{failed("topics", err)}
 	}
 	for _, name := range cfg.Topics {
-		names = append(names, strings.TrimSpace(name))
+		names = append(names, setting.Unquote(name))
 	}
 	if slices.Sort(names); len(names) == 0 {
 		return []Finding{{Check: "topics", Level: Skipped, Summary: "Topics: the outbox is empty; name some with --topic"}}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/outbox"
@@ -50,6 +51,14 @@ func New(t testing.TB, setup ...string) *Env {
 		e.Exec(script)
 	}
 	return e
+}
+
+// checkPatience ends the test if Patience has lost its unit.
+func (e *Env) checkPatience() {
+	e.t.Helper()
+	if err := setting.CheckDuration("Env.Patience", e.Patience, time.Millisecond); err != nil {
+		e.t.Fatalf("millracetest: %v", err)
+	}
 }
 
 // Stop stops the private server, if there is one. It ends with the test binary in

@@ -40,6 +40,7 @@ const (
 // Nothing else may write meanwhile, so call it before [Env.Run] and [Env.StartRelay].
 func CheckHandler[T any](env *Env, handler func(ctx context.Context, tx T, msg *message.Message) error, msgs ...*message.Message) {
 	env.t.Helper()
+	env.checkPatience()
 	rounds, err := inRounds(msgs)
 	if env.running.Load() {
 		err = errors.New("call it before Run and StartRelay, whose writes it would take for the handler's")

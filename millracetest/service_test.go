@@ -137,6 +137,13 @@ func TestMessageIsWhatTheRelayDelivers(t *testing.T) {
 	require.NotEqual(t, millracetest.Message(outbox.Event{}).UUID, millracetest.Message(outbox.Event{}).UUID)
 }
 
+func TestPatienceWithoutItsUnitIsRefused(t *testing.T) {
+	t.Parallel()
+	s, env := spyOn(t)
+	env.Patience = 30
+	require.Contains(t, s.failure(func() { env.WaitFor(func() bool { return true }) }), "Env.Patience is 30ns")
+}
+
 func TestAWaitThatFailsSaysWhatIsHeldUp(t *testing.T) {
 	t.Parallel()
 	s, env := spyOn(t)

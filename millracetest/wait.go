@@ -13,6 +13,7 @@ import (
 // events are unsent and which messages have failed, with their errors.
 func (e *Env) WaitFor(done func() bool) {
 	e.t.Helper()
+	e.checkPatience()
 	for deadline := time.Now().Add(e.Patience); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			e.t.Fatalf("millracetest: WaitFor gave up after %v:\n  %s", e.Patience, strings.Join(e.holdUps(), "\n  "))

@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,6 +14,8 @@ import (
 
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/admin/dashboard"
+	"github.com/millrace-go/millrace/internal/connect"
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 const dashboardPassword = "MILLRACE_DASHBOARD_PASSWORD" //nolint:gosec // the name of a variable
@@ -23,7 +23,7 @@ const dashboardPassword = "MILLRACE_DASHBOARD_PASSWORD" //nolint:gosec // the na
 type dashboardOptions struct {
 	target       schemaFlags
 	listen, user string
-	passwordFile setting
+	passwordFile override
 	hosts        []string
 	readOnly     bool
 }
@@ -33,8 +33,8 @@ func dashboardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dashboard",
 		Short: "Serve the dashboard",
-		Long: "Serve the dashboard until SIGINT or SIGTERM. It listens on loopback, and refuses to listen\n" +
-			"anywhere else without a password. It speaks plain HTTP, so put TLS in front of it there.",
+		Long: "Serve the dashboard until SIGINT or SIGTERM. Without a password it listens only on loopback,\n" +
+			"and needs the token in the address that it prints. It speaks plain HTTP, so put TLS in front of it elsewhere.",
 		Example: "  millrace dashboard\n  " + dashboardPassword + "=... millrace dashboard --listen :8484 --host ops.example.com",
 		Args:    noArguments,
 		RunE:    o.run,
@@ -52,19 +52,12 @@ func dashboardCommand() *cobra.Command {
 
 func (o *dashboardOptions) config(address *net.TCPAddr) (dashboard.Config, error) {
 	cfg := dashboard.Config{ReadOnly: o.readOnly, Hosts: o.hosts}
-	password := os.Getenv(dashboardPassword)
-	if o.passwordFile.value != "" {
-		text, err := readSecret("--password-file", o.passwordFile.value)
-		if err != nil {
-			return cfg, err
-		}
-		password = string(text)
-	}
-	switch password = strings.TrimRight(password, "\r\n"); {
+	password, err := connect.Secret{Variable: dashboardPassword, Path: string(o.passwordFile), PathName: "--password-file"}.Read()
+	switch {
+	case err != nil:
+		return cfg, usageError{err}
 	case password != "":
-		cfg.Auth = dashboard.BasicAuth(strings.TrimSpace(o.user), password)
-	case o.passwordFile.value != "":
-		return cfg, usagef("--password-file is empty")
+		cfg.Auth = dashboard.BasicAuth(setting.Unquote(o.user), password)
 	case !address.IP.IsLoopback() || len(o.hosts) > 0:
 		return cfg, usagef("beyond loopback the dashboard needs a password: set %s or give --password-file", dashboardPassword)
 	}
@@ -72,7 +65,7 @@ func (o *dashboardOptions) config(address *net.TCPAddr) (dashboard.Config, error
 }
 
 func (o *dashboardOptions) run(cmd *cobra.Command, _ []string) error {
-	address, err := net.ResolveTCPAddr("tcp", strings.TrimSpace(o.listen))
+	address, err := net.ResolveTCPAddr("tcp", setting.Unquote(o.listen))
 	if err != nil {
 		return usagef("--listen must be a host and a port, such as 127.0.0.1:8484")
 	}
@@ -93,7 +86,7 @@ func (o *dashboardOptions) run(cmd *cobra.Command, _ []string) error {
 		if err != nil {
 			return fmt.Errorf("%w; choose another address with --listen", err)
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "The dashboard is at http://%s/\n", listener.Addr())
+		fmt.Fprintf(cmd.OutOrStdout(), "The dashboard is at %s\n", pages.URL("http://"+listener.Addr().String()+"/"))
 
 		server := &http.Server{Handler: pages, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 		g, ctx := errgroup.WithContext(cmd.Context())

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,14 +42,15 @@ func doctorCommand() *cobra.Command {
 
 func (o *doctorOptions) run(ctx context.Context, op operation) (err error) {
 	cfg := admin.DoctorConfig{Topics: o.topics, DedupWindow: time.Duration(o.window), OldWriter: time.Duration(o.oldWriter)}
-	if cfg.Relay.Mode, cfg.Relay.WAL, err = o.wal.config(); err != nil {
+	cfg.Relay.Mode, cfg.Relay.WAL, err = o.wal.config()
+	if err != nil {
 		return err
 	}
-	cfg.Relay.Format = outbox.Format(strings.ToLower(strings.TrimSpace(o.format)))
+	cfg.Relay.Format = outbox.Format(keyword(o.format))
 	if cfg.Relay.Format != outbox.FormatMillrace && cfg.Relay.Format != outbox.FormatDebezium {
 		return usagef("--format must be millrace or debezium")
 	}
-	if o.kafka.brokers.value != "" || len(o.topics) > 0 {
+	if o.kafka.Brokers != "" || len(o.topics) > 0 {
 		settings, err := o.kafka.config()
 		if err != nil {
 			return err

@@ -6,6 +6,8 @@ import (
 	"regexp"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millrace-go/millrace/internal/pg"
 )
 
 const (
@@ -36,6 +38,9 @@ func report(cmd *cobra.Command, err error) int {
 	}
 	if errors.Is(err, errTrouble) {
 		return exitTrouble
+	}
+	if pg.RefusedParameter(err) {
+		err = usagef("%w; correct or remove that parameter of the database URL (Millrace's schema is set by --schema)", err)
 	}
 	cmd.PrintErrln("Error:", secret.ReplaceAllString(err.Error(), "${1}${2}${4}xxxxx${3}"))
 	// The root command fails only when it is given an unknown command.

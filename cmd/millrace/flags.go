@@ -3,46 +3,43 @@ package main
 import (
 	"errors"
 	"math"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/millrace-go/millrace/internal/connect"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
-// setting is a flag that falls back on an environment variable. The variable
+// override is a flag that replaces what an environment variable gave. The variable
 // is not made the flag's default, because --help would print it.
-type setting struct {
-	value string
-}
-
-func (s *setting) register(flags *pflag.FlagSet, name, env, usage string) {
-	s.value = strings.TrimSpace(os.Getenv(env))
-	flags.Var(s, name, usage+" (or "+env+")")
-}
+type override string
 
 // Set refuses a script's unset variable, which would choose the default schema or turn TLS off.
-func (s *setting) Set(value string) error {
-	if s.value = strings.TrimSpace(value); s.value == "" {
+func (o *override) Set(value string) error {
+	*o = override(setting.Unquote(value))
+	if *o == "" {
 		return errors.New("it is empty; leave the flag out, or give it a value")
 	}
 	return nil
 }
 
-func (*setting) String() string { return "" }
-func (*setting) Type() string   { return "string" }
+func (*override) String() string { return "" }
+func (*override) Type() string   { return "string" }
 
-// readSecret leaves the path out of its error, since that may be the secret itself, given by mistake.
-func readSecret(flag, path string) ([]byte, error) {
-	content, err := os.ReadFile(path) //nolint:gosec // the user names the file
-	if err != nil {
-		return nil, usagef("%s must name a file: %w", flag, errors.Unwrap(err))
-	}
-	return content, nil
+// envFlag is an override together with the value of its variable.
+type envFlag struct{ value string }
+
+func (f *envFlag) register(flags *pflag.FlagSet, name, variable, usage string) {
+	f.value = connect.Variable(variable)
+	flags.Var((*override)(&f.value), name, usage+" (or "+variable+")")
 }
+
+// keyword cleans the value of a flag that takes one of a few words.
+func keyword(value string) string { return strings.ToLower(setting.Unquote(value)) }
 
 // criterion is a flag of a filter. It refuses a second value, which would take the first one's place unseen.
 type criterion string
@@ -59,10 +56,10 @@ func (c *criterion) Set(value string) error {
 func (c *criterion) String() string { return string(*c) }
 func (*criterion) Type() string     { return "string" }
 
-type schemaFlag struct{ setting }
+type schemaFlag struct{ envFlag }
 
 func (f *schemaFlag) register(flags *pflag.FlagSet) {
-	f.setting.register(flags, "schema", "MILLRACE_SCHEMA", "PostgreSQL schema `name`, "+pg.DefaultSchema+" if not given")
+	f.envFlag.register(flags, "schema", connect.SchemaVariable, "PostgreSQL schema `name`, "+pg.DefaultSchema+" if not given")
 }
 
 func (f *schemaFlag) name() (string, error) {
@@ -79,10 +76,11 @@ type duration time.Duration
 const day = 24 * time.Hour
 
 func (d *duration) Set(value string) error {
-	value = strings.TrimSpace(value)
+	value = setting.Unquote(value)
 	parsed, err := time.ParseDuration(value)
 	if number, ok := strings.CutSuffix(value, "d"); ok {
-		if days, bad := strconv.ParseFloat(number, 64); bad == nil && days > 0 && days < float64(math.MaxInt64/day) {
+		days, notNumber := strconv.ParseFloat(number, 64)
+		if notNumber == nil && days > 0 && days < float64(math.MaxInt64/day) {
 			parsed, err = time.Duration(days*float64(day)), nil
 		}
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"io"
 	"log/slog"
-	"strings"
 
 	"github.com/spf13/pflag"
 )
@@ -17,11 +16,11 @@ func (f *logFlags) register(flags *pflag.FlagSet) {
 
 func (f *logFlags) logger(out io.Writer) (*slog.Logger, error) {
 	var level slog.Level
-	if level.UnmarshalText([]byte(strings.TrimSpace(f.level))) != nil {
+	if level.UnmarshalText([]byte(keyword(f.level))) != nil {
 		return nil, usagef("--log-level is %q, and must be debug, info, warn or error", f.level)
 	}
 	options := &slog.HandlerOptions{Level: level}
-	switch strings.ToLower(strings.TrimSpace(f.format)) {
+	switch keyword(f.format) {
 	case "text":
 		return slog.New(slog.NewTextHandler(out, options)), nil
 	case "json":

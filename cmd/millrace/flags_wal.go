@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -11,7 +10,7 @@ import (
 
 type walFlags struct {
 	mode        string
-	url         setting
+	url         envFlag
 	maxLag      duration
 	maxRetained uint32
 }
@@ -24,7 +23,8 @@ func (f *walFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *walFlags) config() (mode outbox.Mode, cfg outbox.WALConfig, err error) {
-	switch mode = outbox.Mode(strings.ToLower(strings.TrimSpace(f.mode))); {
+	mode = outbox.Mode(keyword(f.mode))
+	switch {
 	case mode != outbox.ModePoll && mode != outbox.ModeWAL:
 		return "", cfg, usagef("--mode is %q, and must be poll or wal", f.mode)
 	case f.maxRetained == 0:

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace/internal/testenv"
 )
 
 // Nothing listens on these.
@@ -52,7 +54,7 @@ func TestMistakesExitWith2AndSayWhatToDo(t *testing.T) {
 		relay + " --sasl-user app":                        "--sasl-mechanism",
 		relay + " --sasl-mechanism plain":                 "--sasl-user",
 		relay + " --sasl-mechanism plain --sasl-user app": "KAFKA_SASL_PASSWORD",
-		relay + " --sasl-mechanism gssapi --sasl-user app --sasl-password-file main.go": "SCRAM-SHA-512",
+		relay + " --sasl-mechanism gssapi --sasl-user app --sasl-password-file " + writeFile(t, []byte("secret")): "SCRAM-SHA-512",
 	} {
 		t.Run(strings.TrimPrefix(args, relay), func(t *testing.T) {
 			t.Parallel()
@@ -60,6 +62,20 @@ func TestMistakesExitWith2AndSayWhatToDo(t *testing.T) {
 			require.Contains(t, p.stderr.String(), want)
 			require.Empty(t, p.stdout.String())
 		})
+	}
+}
+
+func TestAURLParameterThatTheServerRefusesIsNotWaitedOut(t *testing.T) {
+	t.Parallel()
+	db := testenv.DB(t)
+	for _, parameter := range []string{"schema=public", "currentSchema=app", "timezone=Mars"} {
+		separator := "?"
+		if strings.Contains(db.URL, "?") {
+			separator = "&"
+		}
+		env := []string{"DATABASE_URL=" + db.URL + separator + parameter}
+		p := start(t, env, "relay", "--schema", db.Schema, "--brokers", deadBroker).requireExit(t, exitUsage)
+		require.Contains(t, p.stderr.String(), "remove that parameter of the database URL")
 	}
 }
 

@@ -21,10 +21,10 @@ import (
 )
 
 // monitorFlag is where to serve metrics and health endpoints.
-type monitorFlag struct{ setting }
+type monitorFlag struct{ envFlag }
 
 func (f *monitorFlag) register(flags *pflag.FlagSet, byDefault string) {
-	f.setting.register(flags, "metrics-listen", "MILLRACE_METRICS_LISTEN",
+	f.envFlag.register(flags, "metrics-listen", "MILLRACE_METRICS_LISTEN",
 		"serve /metrics, /livez and /readyz on this `address`, "+byDefault+" if not given")
 }
 

@@ -89,7 +89,7 @@ func operate(cmd *cobra.Command, run func(context.Context, operation) error) *op
 // refuseEmpty keeps a script's unset variable from widening a filter.
 func refuseEmpty(flags *pflag.FlagSet) (err error) {
 	flags.Visit(func(f *pflag.Flag) {
-		if _, shared := f.Value.(*setting); !shared && f.Value.Type() == "string" && strings.TrimSpace(f.Value.String()) == "" {
+		if _, overrides := f.Value.(*override); !overrides && f.Value.Type() == "string" && strings.TrimSpace(f.Value.String()) == "" {
 			err = usagef("--%s is empty; leave it out, or give it a value", f.Name)
 		}
 	})

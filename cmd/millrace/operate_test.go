@@ -228,3 +228,22 @@ func TestDashboardServesBehindItsPasswordAndStops(t *testing.T) {
 	}
 	p.stop(t, syscall.SIGTERM)
 }
+
+func TestDashboardWithoutAPasswordServesOnlyTheAddressThatItPrints(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	p := start(t, c.env(), "dashboard", "--listen", "127.0.0.1:0")
+	p.stdout.await(t, "\n")
+	printed := regexp.MustCompile(`http://\S+`).FindString(p.stdout.String())
+	bare, _, _ := strings.Cut(printed, "?")
+	for address, want := range map[string]int{bare: http.StatusForbidden, printed: http.StatusOK} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
+		require.NoError(t, err)
+		req.Close = true
+		resp, err := http.DefaultClient.Do(req)
+		require.NoError(t, err)
+		resp.Body.Close()
+		require.Equal(t, want, resp.StatusCode)
+	}
+	p.stop(t, syscall.SIGTERM)
+}

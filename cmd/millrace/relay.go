@@ -115,7 +115,7 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 		return err
 	}
 	defer stop()
-	logger.Info("relay is starting", "version", version(), "schema", schema, "brokers", o.kafka.brokers.value)
+	logger.Info("relay is starting", "version", version(), "schema", schema, "brokers", o.kafka.Brokers)
 	if err := relay.Run(ctx); err != nil {
 		return err
 	}

@@ -73,7 +73,19 @@ func TimedOut(err error) bool {
 func Misconfigured(err error) bool {
 	state := State(err)
 	return unmigrated(state) || state == pgerrcode.InsufficientPrivilege || state == pgerrcode.InvalidCatalogName ||
-		pgerrcode.IsInvalidAuthorizationSpecification(state)
+		pgerrcode.IsInvalidAuthorizationSpecification(state) || RefusedParameter(err)
+}
+
+// RefusedParameter reports a login that failed for a parameter of the connection string that the server
+// does not know, or whose value it does not take.
+func RefusedParameter(err error) bool {
+	switch State(err) {
+	case pgerrcode.UndefinedObject, pgerrcode.InvalidName, pgerrcode.SyntaxError, pgerrcode.InvalidParameterValue, pgerrcode.CantChangeRuntimeParam:
+		return fatal(err)
+	case pgerrcode.ProtocolViolation: // PgBouncer
+		return strings.Contains(err.Error(), "unsupported startup parameter")
+	}
+	return false
 }
 
 // Closed reports that the program has closed the pool. database/sql does not

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 // DefaultSchema is the schema used where a config names none.
@@ -16,10 +18,10 @@ type Schema string
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_-]{0,62}$`)
 
-// ParseSchema checks a name from a config. Like PostgreSQL with an unquoted
-// name, it ignores letter case and the space around it.
+// ParseSchema checks a name from a config. Like PostgreSQL with an unquoted name, it ignores
+// letter case. It also ignores the space and quotes that an env file leaves around it.
 func ParseSchema(name string) (Schema, error) {
-	folded := strings.ToLower(strings.TrimSpace(name))
+	folded := strings.ToLower(setting.Unquote(name))
 	if folded == "" {
 		return DefaultSchema, nil
 	}
