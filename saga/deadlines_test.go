@@ -60,14 +60,14 @@ func TestAStepsTimeoutStartsAfterTheLocalStepBeforeIt(t *testing.T) {
 	require.Greater(t, s.await("1", saga.Running).Deadline.Sub(<-ended), time.Hour-400*time.Millisecond)
 }
 
-// forward hands a command to the participant with its deadline moved back, as if it had
+// forward hands a command to the participant with its deadline two hours earlier, as if it had
 // been delayed or the participant's clock were ahead.
-func (s *shop) forward(command *message.Message, late time.Duration) {
+func (s *shop) forward(command *message.Message) {
 	msg := command.Copy()
 	if text := msg.Metadata["saga_deadline"]; text != "" {
 		deadline, err := time.Parse(time.RFC3339, text)
 		require.NoError(s, err)
-		msg.Metadata["saga_deadline"] = deadline.Add(-late).Format(time.RFC3339)
+		msg.Metadata["saga_deadline"] = deadline.Add(-2 * time.Hour).Format(time.RFC3339)
 	}
 	require.NoError(s, s.broker.Publish("forwarded", msg))
 }
@@ -96,9 +96,9 @@ func TestAnActionPastItsDeadlineIsNotRunAndStillGetsItsUndo(t *testing.T) {
 	s.expire()
 	undo := next("una")
 
-	s.forward(action, 2*time.Hour)
+	s.forward(action)
 	s.until("1", func(info saga.Info) bool { return info.Ignored > 0 })
-	s.forward(undo, 2*time.Hour)
+	s.forward(undo)
 	s.await("1", saga.Compensated)
 	require.Equal(t, "una", s.effects(s.away, "1"))
 }
@@ -110,8 +110,8 @@ func TestAParticipantWhoseClockIsAheadStillRunsActions(t *testing.T) {
 	s.orchestrate(trip)
 	s.serveForwarded()
 	s.start(trip, "1")
-	s.forward(next("a"), 2*time.Hour)
-	s.forward(next("a"), 2*time.Hour)
+	s.forward(next("a"))
+	s.forward(next("a"))
 	info := s.await("1", saga.Completed)
 	require.Equal(t, "a", s.effects(s.away, "1"))
 	require.Contains(t, info.History[2].Detail, "clock is ahead")

@@ -5,6 +5,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/flow"
 )
 
 // handler returns the handler of the reply topic. Most replies only lead to the next
@@ -21,12 +23,21 @@ func (o *Orchestrator) handler() message.NoPublishHandlerFunc {
 		return o.handle(ctx, tx, []*message.Message{msg}, true)
 	})
 	return func(msg *message.Message) error {
+		if delivery := flow.From(msg.Context()); delivery != nil {
+			msg.SetContext(context.WithValue(msg.Context(), flow.ContextKey{}, oneAtATime{delivery}))
+		}
 		if o.mayRunLocal(msg) {
 			return alone(msg)
 		}
 		return batched(msg)
 	}
 }
+
+// oneAtATime keeps the subscriber from sending a saga's next message before this one is
+// settled. A wake that is handled alone could otherwise overtake a reply that waits for a batch.
+type oneAtATime struct{ flow.Delivery }
+
+func (oneAtATime) Next() {}
 
 // mayRunLocal predicts, without reading the saga, whether a message leads to a local
 // step or OnEnd. A wrong "no", as when an abort is pending, costs the saga a wake.
