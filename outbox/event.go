@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -14,6 +13,7 @@ import (
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
 // MaxEventBytes is the limit on an event's payload and headers together, with
@@ -23,19 +23,14 @@ const MaxEventBytes = 990_000
 
 // The enqueue function in SQL holds events to the same limits.
 const (
-	maxTopicBytes = 249
-	maxIDBytes    = 255
-	maxKeyBytes   = 1024
-	maxHeaders    = 1000
+	maxIDBytes  = 255
+	maxKeyBytes = 1024
+	maxHeaders  = 1000
 )
 
 // lastDelivery is the last time that RFC 3339 can show. Far enough past it, pgx wraps
 // a time around, perhaps into the past.
 var lastDelivery = time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC)
-
-// No topic starts or ends with space, so filters can trim what they are given
-// and never take one topic for another.
-func trimTopic(topic string) string { return strings.Trim(topic, " \t\r\n") }
 
 // ErrInvalidEvent is wrapped by the error for an event that cannot be stored as
 // it is. Nothing was written, and the transaction is still usable.
@@ -98,7 +93,7 @@ func (e *Event) row(from cause.Cause) (row, error) {
 	switch size := len(r.payload) + len(r.headers); {
 	case r.topic == "":
 		return r, errors.New("it has no topic")
-	case trimTopic(r.topic) != r.topic:
+	case eventlog.TrimTopic(r.topic) != r.topic:
 		return r, errors.New("its topic starts or ends with white space")
 	case size > MaxEventBytes:
 		return r, fmt.Errorf("its payload and headers take %d bytes, over the limit of %d; store the data elsewhere and send a reference", size, MaxEventBytes)
@@ -107,7 +102,7 @@ func (e *Event) row(from cause.Cause) (row, error) {
 	case e.DeliverAt.Before(time.Time{}) || e.DeliverAt.After(lastDelivery):
 		return r, errors.New("its DeliverAt is outside the years 1 to 9999")
 	}
-	return r, cmp.Or(checkText("topic", r.topic, maxTopicBytes), checkText("id", r.id, maxIDBytes), checkText("key", r.key, maxKeyBytes))
+	return r, cmp.Or(checkText("topic", r.topic, eventlog.MaxTopicBytes), checkText("id", r.id, maxIDBytes), checkText("key", r.key, maxKeyBytes))
 }
 
 func checkText(field, text string, limit int) error {

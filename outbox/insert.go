@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
 // target is what Add needs of a schema. Working it out for each call would cost a
@@ -28,7 +29,7 @@ func (w Writer) target() (*target, error) {
 		if err != nil {
 			return nil, err
 		}
-		stored, _ = targets.LoadOrStore(w, &target{s.SQL(insertPrepared), s.SQL(insertOne), s.SQL(insertMany), s.SQL(insertDelayed), written(s)})
+		stored, _ = targets.LoadOrStore(w, &target{s.SQL(insertPrepared), s.SQL(insertOne), s.SQL(insertMany), s.SQL(insertDelayed), eventlog.Written(s)})
 	}
 	to, _ := stored.(*target)
 	return to, nil
@@ -89,16 +90,14 @@ func keepsPlans(tx Tx) bool {
 }
 
 const (
-	intoLog = `INSERT INTO {schema}.outbox (seq, id, topic, key, headers, payload) `
-	nextSeq = `{schema}.outbox_next((SELECT {schema}.outbox_high()))`
-	arrays  = `$1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[]`
+	arrays = `$1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[]`
 
 	// Reading the cursor in the statement saves a transaction 5% where the plan is kept, and
 	// costs it 15% where each statement is planned anew, as on lib/pq or behind a pooler.
-	insertPrepared = intoLog + `VALUES ({schema}.outbox_next((SELECT high FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)), $1, $2, $3, $4, $5)`
-	insertOne      = intoLog + `VALUES ({schema}.outbox_next(), $1, $2, $3, $4, $5)`
+	insertPrepared = eventlog.InsertInto + `VALUES ({schema}.outbox_next((SELECT high FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)), $1, $2, $3, $4, $5)`
+	insertOne      = eventlog.InsertInto + `VALUES ({schema}.outbox_next(), $1, $2, $3, $4, $5)`
 
-	insertMany = intoLog + `SELECT ` + nextSeq + `, id, topic, nullif(key, ''), headers, payload
+	insertMany = eventlog.InsertInto + `SELECT ` + eventlog.NextSeq + `, id, topic, nullif(key, ''), headers, payload
 		FROM unnest(` + arrays + `) WITH ORDINALITY e(id, topic, key, headers, payload, n) ORDER BY n`
 
 	insertDelayed = `WITH e AS (
@@ -108,5 +107,5 @@ const (
 			INSERT INTO {schema}.outbox_delayed (deliver_at, id, topic, key, headers, payload)
 			SELECT coalesce(deliver_at, statement_timestamp() + delay * interval '1 microsecond'), id, topic, nullif(key, ''), headers, payload
 			FROM e WHERE delay > 0 ORDER BY n
-		) ` + intoLog + `SELECT ` + nextSeq + `, id, topic, nullif(key, ''), headers, payload FROM e WHERE delay = 0 ORDER BY n`
+		) ` + eventlog.InsertInto + `SELECT ` + eventlog.NextSeq + `, id, topic, nullif(key, ''), headers, payload FROM e WHERE delay = 0 ORDER BY n`
 )

@@ -112,7 +112,9 @@ func TestNewRelayNamesWhatIsWrong(t *testing.T) {
 	r := newRig(t)
 	for want, cfg := range map[string]outbox.RelayConfig{
 		"schema name":         {Schema: `a"b`},
-		"cannot be negative":  {Retention: -1},
+		"Retention is -1ns":   {Retention: -1},
+		"Retention is 7ns":    {Retention: 7},
+		"DrainTimeout is 5µs": {DrainTimeout: 5000},
 		"must be at least":    {Lease: 10},
 		"must be poll or wal": {Mode: "cdc"},
 		"MaxLag is 1ns":       {Mode: " WAL\r\n", WAL: outbox.WALConfig{MaxLag: 1}},

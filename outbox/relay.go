@@ -6,14 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/setting"
+	"github.com/millrace-go/millrace/outbox/internal/eventlog"
+	"github.com/millrace-go/millrace/outbox/internal/relay"
 )
 
 // RelayConfig tunes a [Relay]. The zero value is ready to use.
@@ -42,18 +43,7 @@ type RelayConfig struct {
 
 // Relay sends committed events to a broker, each at least once and each key in
 // order. Run as many as you like on one schema: one leads and the rest stand by.
-type Relay struct {
-	cfg       RelayConfig
-	db        pg.DB
-	schema    pg.Schema
-	publisher BatchPublisher
-	wal       *walSource // nil in ModePoll
-	// guess: the publisher may not tell a refusal from an outage.
-	guess  bool
-	log    *slog.Logger
-	meters *meters
-	state  atomic.Value // RelayState
-}
+type Relay struct{ relay *relay.Relay }
 
 const minLease = 100 * time.Millisecond
 
@@ -61,82 +51,56 @@ const minLease = 100 * time.Millisecond
 // one that is also a [BatchPublisher]. Publish must return only once the broker
 // has the message. The relay closes neither the pool nor the publisher.
 func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
+	if pool == nil || publisher == nil {
+		return nil, errors.New("outbox: a relay needs a pool and a publisher")
+	}
 	schema, err := parseSchema(cfg.Schema)
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Format, err = cfg.Format.parse(); err != nil {
+	format, err := eventlog.ParseFormat(cfg.Format)
+	if err != nil {
 		return nil, err
 	}
-	cfg.Retention = cmp.Or(cfg.Retention, 72*time.Hour)
-	cfg.Lease = cmp.Or(cfg.Lease, 10*time.Second)
-	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 5*time.Second)
-	switch {
-	case pool == nil || publisher == nil:
-		return nil, errors.New("outbox: a relay needs a pool and a publisher")
-	case cfg.Retention < 0 || cfg.DrainTimeout < 0:
-		return nil, errors.New("outbox: Retention and DrainTimeout cannot be negative")
-	case cfg.Lease < minLease:
-		return nil, fmt.Errorf("outbox: Lease is %v, and must be at least %v", cfg.Lease, minLease)
+	source, err := cfg.Mode.source(pool, schema, cfg.WAL)
+	err = errors.Join(err,
+		setting.CheckDuration("Retention", cfg.Retention, time.Millisecond),
+		setting.CheckDuration("Lease", cfg.Lease, minLease),
+		setting.CheckDuration("DrainTimeout", cfg.DrainTimeout, time.Millisecond))
+	if err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	r := &Relay{cfg: cfg, db: pg.Pgx(pool), schema: schema, log: cmp.Or(cfg.Logger, slog.Default()).With("schema", string(schema))}
-	r.meters = newMeters(schema)
-	if r.wal, err = newSource(pool, cfg); err != nil {
-		return nil, err
-	}
-	var batches bool
-	if r.publisher, batches = publisher.(BatchPublisher); !batches {
-		r.publisher, r.guess = oneByOne{publisher}, true
-	}
-	return r, nil
+	return &Relay{relay.New(pg.Pgx(pool), schema, publisher, relay.Config{
+		WAL:          source,
+		Format:       format,
+		Retention:    cmp.Or(cfg.Retention, 72*time.Hour),
+		Lease:        cmp.Or(cfg.Lease, 10*time.Second),
+		DrainTimeout: cmp.Or(cfg.DrainTimeout, 5*time.Second),
+		Logger:       cmp.Or(cfg.Logger, slog.Default()),
+	})}, nil
 }
-
-var databaseBackoff = pause.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}
 
 // Run relays until ctx ends, and then returns nil. It waits out outages of the
 // database and of the broker. It returns an error only if it cannot start for a
 // reason that waiting will not mend, such as a missing migration or privilege.
-func (r *Relay) Run(ctx context.Context) error {
-	defer r.observe(ctx)()
-	lease := newLease(r.db, r.schema, r.cfg.Lease)
-	started, failures := false, 0
-	for ctx.Err() == nil {
-		if !started {
-			if err := r.wal.mustMend(ctx); err != nil {
-				return fmt.Errorf("outbox: start the relay: %w", err)
-			}
-		}
-		asked := time.Now()
-		saved, leading, err := r.acquire(ctx, lease)
-		if leading {
-			r.state.Store(RelayLeading)
-			r.log.Info("relay is leading")
-			err = r.lead(ctx, lease, asked, saved)
-		} else if err == nil && r.state.Swap(RelayStandingBy) != RelayStandingBy {
-			r.log.Info("relay is standing by")
-		}
-		if !started && time.Since(asked) < r.cfg.Lease && (pg.Misconfigured(err) || errors.Is(err, errNoCursor)) {
-			return fmt.Errorf("outbox: start the relay: %w", err)
-		}
-		if err == nil || time.Since(asked) > r.cfg.Lease {
-			started, failures = true, 0
-		}
-		wait := min(r.cfg.Lease/5, 250*time.Millisecond)
-		if err != nil && ctx.Err() == nil {
-			r.interrupted(ctx)
-			failures++
-			wait = databaseBackoff.After(failures)
-			r.log.Warn("relay is interrupted and will try again", "error", err)
-		}
-		pause.For(ctx, wait)
-	}
-	return nil
-}
+func (r *Relay) Run(ctx context.Context) error { return r.relay.Run(ctx) }
 
-// acquire is not cut off by shutdown, which could leave a lease that nobody
-// knows to release.
-func (r *Relay) acquire(ctx context.Context, lease *lease) (position, bool, error) {
-	ctx, stop := pause.Grace(ctx, farewell)
-	defer stop()
-	return lease.acquire(ctx)
-}
+// State may be called at any time, and does not wait.
+func (r *Relay) State() RelayState { return RelayState(r.relay.State()) }
+
+// RelayState is what a [Relay] is doing.
+type RelayState string
+
+const (
+	// RelayStopped is the state until Run has heard from the database, and after it returns.
+	RelayStopped = RelayState(relay.Stopped)
+	// RelayLeading relays send the events. They lead even while the broker is down.
+	RelayLeading = RelayState(relay.Leading)
+	// RelayStandingBy relays are ready to take over from the leader.
+	RelayStandingBy = RelayState(relay.StandingBy)
+	// RelayInterrupted relays have lost the database or their lease, and keep trying.
+	RelayInterrupted = RelayState(relay.Interrupted)
+)
+
+// Ready reports whether a relay in this state leads or could, as a readiness probe asks.
+func (s RelayState) Ready() bool { return s == RelayLeading || s == RelayStandingBy }

@@ -13,6 +13,3 @@ func parseSchema(name string) (pg.Schema, error) {
 	}
 	return schema, nil
 }
-
-// savedCursor is the cursor's row, found past the old versions that a long snapshot keeps.
-const savedCursor = `(SELECT * FROM {schema}.outbox_cursor ORDER BY high DESC LIMIT 1)`

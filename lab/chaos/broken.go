@@ -41,14 +41,14 @@ var breakages = []breakage{
 	{"claim", []edit{{
 		"internal/claims/claims.go", "ON CONFLICT DO NOTHING", "ON CONFLICT (consumer, handler, event_id) DO UPDATE SET processed_at = now()",
 	}, {"migrations/0002_dedup.sql", "IF FOUND THEN", "IF true THEN"}}, "--only=kill,lose-commit --faults=10", check.Doubled},
-	{"gaps", []edit{{"outbox/cursor.go", "keep(gap{from: c.high + 1, to: seq})", ""}}, "--only=cut --faults=5", check.Lost},
+	{"gaps", []edit{{"outbox/internal/cursor/cursor.go", "keep(Gap{From: c.High + 1, To: seq})", ""}}, "--only=cut --faults=5", check.Lost},
 	{"key-blocking", []edit{{"middleware/delivery.go", "d.event.Lane = d.lane[:]", ""}}, "--only=cut --faults=10", check.Disordered},
 	{"durability", []edit{
 		{"internal/pg/batch.go", "THEN set_config('synchronous_commit', 'on', true) = 'on'", "THEN true"},
 		{"migrations/0002_dedup.sql", "current_setting('synchronous_commit') = 'off'", "false"},
 	}, "--only=crash-async --faults=2", check.Lost},
 	{"lease-check", []edit{noLeaseCheck}, longFreeze, ""},
-	{"lease", []edit{noLeaseCheck, {"outbox/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},
+	{"lease", []edit{noLeaseCheck, {"outbox/internal/relay/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},
 }
 
 func runBroken(ctx context.Context, opts options) error {

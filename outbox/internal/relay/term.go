@@ -1,0 +1,113 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/telemetry"
+	"github.com/millrace-go/millrace/outbox/internal/cursor"
+	"github.com/millrace-go/millrace/outbox/internal/eventlog"
+)
+
+const (
+	saveEvery = 100 * time.Millisecond
+	// shutdownGrace bounds the last save and the release of the lease.
+	shutdownGrace = 2 * time.Second
+)
+
+// term is one period as leader. It starts from the saved position and shares
+// nothing with earlier terms, so it is simply ended on any error.
+type term struct {
+	*Relay
+	lease *lease
+	// sent is the position up to which every event is acknowledged or parked.
+	sent atomic.Pointer[cursor.Position]
+	// parked wakes the loop that retries parked events.
+	parked pause.Signal
+	counts sendCounts
+}
+
+// lead reads, sends and saves side by side until ctx ends or the term fails.
+func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, saved cursor.Position) error {
+	t := &term{Relay: r, lease: lease, parked: pause.NewSignal()}
+	t.sent.Store(new(saved))
+
+	// At shutdown, reading stops at once and sending is given time to finish.
+	grace, stop := pause.Grace(ctx, r.cfg.DrainTimeout)
+	defer stop()
+	sending, end := context.WithCancelCause(grace)
+	defer end(nil)
+	reading, stopReading := context.WithCancel(sending)
+	defer stopReading()
+	defer context.AfterFunc(ctx, stopReading)()
+
+	steps := make(chan step)
+	poller := &poller{term: t, cursor: cursor.Cursor{Position: saved}, limit: eventlog.PageRows}
+	var wg sync.WaitGroup
+	wg.Go(func() { lease.keep(sending, acquiredAt, end) })
+	wg.Go(func() {
+		if err := poller.produce(reading, steps); reading.Err() == nil {
+			end(err)
+		}
+		close(steps)
+	})
+	wg.Go(func() {
+		for pause.For(sending, saveEvery) {
+			if err := t.save(sending, &saved); err != nil {
+				end(err)
+			}
+		}
+	})
+	wg.Go(func() { t.repeat(reading, "retry parked events", time.Second, t.parked, t.retryParked) })
+	wg.Go(func() { t.repeat(reading, "release delayed events", 100*time.Millisecond, nil, t.releaseDue) })
+	wg.Go(func() { t.repeat(reading, "delete old events", t.pruneEvery(), nil, t.pruner()) })
+	end((&sender{term: t}).run(sending, steps))
+	wg.Wait()
+
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	err := t.save(last, &saved)
+	r.meters.repeated(last, t.counts.unsaved())
+	if err == nil {
+		err = lease.release(last)
+	}
+	if ctx.Err() == nil {
+		return context.Cause(sending)
+	}
+	if err != nil {
+		r.log.Warn("relay stopped without handing over; the next one may repeat some events", "error", err)
+	}
+	return nil
+}
+
+func (t *term) save(ctx context.Context, saved *cursor.Position) error {
+	passed, sent := t.counts.passed.Load(), *t.sent.Load()
+	if !sent.Equal(*saved) {
+		if err := t.lease.save(ctx, sent); err != nil {
+			return err
+		}
+	}
+	*saved = sent
+	t.counts.saved.Store(passed)
+	return nil
+}
+
+// repeat does a chore now, again at once while it reports more to do, and then
+// from time to time. A failure is logged and does not hold up the events.
+func (t *term) repeat(ctx context.Context, name string, every time.Duration, wake pause.Signal, chore func(context.Context) (more bool, err error)) {
+	failed := telemetry.Chore(name)
+	for ctx.Err() == nil {
+		more, err := chore(ctx)
+		switch {
+		case err != nil && ctx.Err() == nil:
+			failed()
+			t.log.Warn("relay could not "+name, "error", err)
+			pause.For(ctx, max(every, time.Second))
+		case !more:
+			pause.Until(ctx, every, wake)
+		}
+	}
+}
