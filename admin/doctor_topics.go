@@ -29,7 +29,8 @@ func (a *Admin) checkTopics(ctx context.Context, cfg DoctorConfig) (found []Find
 	for _, name := range cfg.Topics {
 		names = append(names, setting.Unquote(name))
 	}
-	if slices.Sort(names); len(names) == 0 {
+	slices.Sort(names)
+	if len(names) == 0 {
 		return []Finding{{Check: "topics", Level: Skipped, Summary: "Topics: the outbox is empty; name some with --topic"}}
 	}
 	dedup, err := a.dedupWindow(ctx, cfg.DedupWindow)

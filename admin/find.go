@@ -97,7 +97,8 @@ func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
 	}
 	search := outbox.Search{Terms: []string{q.Text, trimmed}, Before: q.Before}
 	if id, err := uuid.Parse(trimmed); err == nil {
-		if search.Terms = append(search.Terms, id.String()); id.Version() == 7 {
+		search.Terms = append(search.Terms, id.String())
+		if id.Version() == 7 {
 			search.Near = time.Unix(id.Time().UnixTime())
 		}
 	}

@@ -94,7 +94,7 @@ func (a *Admin) RegisterMetrics() (metric.Registration, error) {
 		status, err := a.Status(ctx)
 		o.ObserveFloat64(up, one(err == nil), metric.WithAttributes(schema))
 		if err != nil {
-			// Returned, it would keep a periodic reader from exporting any of the program's metrics.
+			// The error is not returned: that would keep a periodic reader from exporting any of the program's metrics.
 			otel.Handle(err)
 			return nil
 		}

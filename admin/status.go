@@ -17,8 +17,7 @@ import (
 // Status is where a schema stands. A count that is capped is at least that many.
 type Status struct {
 	Schema string `json:"schema"`
-	// At is when it was read, by the database's clock, as are all its times. As the
-	// Before of a filter, it keeps a repair to what a person was shown.
+	// At is when it was read, by the database's clock, as are all its times.
 	At     time.Time     `json:"at"`
 	Outbox outbox.Status `json:"outbox"`
 	// Consumers are the first 200, by name, of those with claims or stored messages.
@@ -91,7 +90,7 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	queue.Backlogs(b, maxConsumers, func(l queue.Backlog) {
 		consumers[l.Consumer] = Consumer{l.Consumer, l.Live + l.Dead, l.LiveCapped || l.DeadCapped, l.Dead, l.DeadCapped, l.Oldest}
 	})
-	// The live count starts again from zero after a crash, and the planner's lags.
+	// Neither of PostgreSQL's estimates is enough alone: n_live_tup restarts from zero after a crash, and reltuples lags.
 	b.Queue(`SELECT name, pg_total_relation_size(c.oid), coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint)
 		FROM unnest($1::text[]) WITH ORDINALITY t(name, n) JOIN pg_class c ON c.oid = to_regclass('{schema}.' || name) ORDER BY n`, tables,
 	).Each(func(row pg.Row) error {

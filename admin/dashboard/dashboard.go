@@ -111,7 +111,7 @@ var views = map[string]view{
 }
 
 func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
-	// A pair that cannot be parsed would be dropped, and widen a filter.
+	// URL.Query is not used: it drops a parameter that it cannot parse, which would widen a filter.
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	query.Del(tokenParameter) // so that it reaches no page and no log
 	v, known := views[query.Get("view")]
@@ -158,7 +158,7 @@ func (d *Dashboard) change(w http.ResponseWriter, r *http.Request, v view, query
 		return err
 	}
 	log.Info("repair from the dashboard", "changed", next.Get("n"))
-	// http.Redirect would resolve it against a path that may have had its prefix stripped.
+	// http.Redirect is not used: it would resolve the address against a path that may have had its prefix stripped.
 	w.Header().Set("Location", "?"+next.Encode())
 	w.WriteHeader(http.StatusSeeOther)
 	return nil

@@ -58,11 +58,11 @@ func (d *Dashboard) guard(cfg Config, pages http.Handler) http.Handler {
 		hosts = append(hosts, hostName(host))
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A page elsewhere can point its own name at loopback, but cannot change the Host that it sends.
+		// Checking Host defeats DNS rebinding: another site can point its name at loopback, but the browser still sends that name.
 		host := hostName(r.Host)
 		local := host == "localhost" || isLoopback(host)
 		switch {
-		case cfg.Auth == nil && (!local || !direct(r)):
+		case cfg.Auth == nil && (!local || !directFromLoopback(r)):
 			http.Error(w, "Without authentication the dashboard answers only at localhost or 127.0.0.1, to this machine, "+
 				"and not through a proxy. Set Auth in its Config, or give the command a password.", http.StatusForbidden)
 		case len(hosts) > 0 && !local && !slices.Contains(hosts, host):
@@ -82,9 +82,9 @@ func withSecurityHeaders(next http.Handler) http.Handler {
 	})
 }
 
-// direct reports a connection with loopback at both ends, and no sign of a proxy.
-// The near end counts too, since middleware may set RemoteAddr from a header.
-func direct(r *http.Request) bool {
+// directFromLoopback reports a connection with loopback at both ends, and no sign of a proxy.
+// The server's own address is checked too, since middleware may set RemoteAddr from a header.
+func directFromLoopback(r *http.Request) bool {
 	for name := range r.Header {
 		if name == "Forwarded" || name == "Via" || name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-") {
 			return false

@@ -59,7 +59,7 @@ func showSearch(ctx context.Context, d *Dashboard, query url.Values) (page, erro
 		return page{template: "search", Title: "Search"}, err
 	}
 	trail, err := d.admin.Find(ctx, admin.Query{Text: query.Get("q"), Before: before})
-	// A search is too dear to repeat unless something in it is about to change.
+	// A search reads many rows, so the page refreshes only if something on it is about to change.
 	moving := slices.ContainsFunc(trail.Events, func(e outbox.Found) bool { return e.State == outbox.StatePending || e.State == outbox.StateParked }) ||
 		slices.ContainsFunc(trail.Stored, func(m admin.Stored) bool { return !m.Dead })
 	return page{"search", "Search", moving, &trail}, err
@@ -155,7 +155,7 @@ func showDeadLetter(ctx context.Context, d *Dashboard, query url.Values) (page, 
 	if err != nil {
 		return page{}, err
 	}
-	// The time leaves the selection empty if the message has died again since it was read.
+	// Before leaves the selection empty if the message has died again since it was read.
 	selected, err := d.admin.DeadLetters.Select(ctx, inbox.Filter{ID: id, Before: letter.FailedAt.Add(time.Microsecond)})
 	if err != nil {
 		return page{}, err

@@ -34,7 +34,7 @@ func (d *Dashboard) requireToken(next http.Handler) http.Handler {
 		case slices.ContainsFunc(r.CookiesNamed(name), func(c *http.Cookie) bool { return sameSecret(c.Value, inCookie) }):
 		default:
 			http.Error(w, "The dashboard needs its token. Open the whole address that the command printed, "+
-				"or that Dashboard.URL returns. It is new each time the program starts.", http.StatusForbidden)
+				"or that Dashboard.URL returned, when the program last started.", http.StatusForbidden)
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -74,7 +74,7 @@ func (o *dashboardOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	return o.target.with(cmd.Context(), func(a *admin.Admin) error {
+	return o.target.withAdmin(cmd.Context(), func(a *admin.Admin) error {
 		pages, err := dashboard.New(a, cfg)
 		if err != nil {
 			return usageError{err}

@@ -61,7 +61,7 @@ func withJSONNames(letters iter.Seq2[inbox.DeadLetter, error]) iter.Seq2[deadLet
 
 func (d deadLetter) waiting() string { return display.Capped(int64(d.Waiting), d.Waiting >= 1000) }
 
-func deadLetterFilter(cmd *operator, f *inbox.Filter) {
+func deadLetterFilter(cmd *schemaCommand, f *inbox.Filter) {
 	flags := cmd.Flags()
 	flags.Var((*criterion)(&f.Consumer), "consumer", "only those of the consumer with this `name`")
 	flags.Var((*criterion)(&f.Handler), "handler", "only those of the handler with this `name`")

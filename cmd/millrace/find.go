@@ -51,7 +51,8 @@ func findCommand() *cobra.Command {
 }
 
 func (p *printer) trail(t admin.Trail) {
-	if p.line("%s", display.Reach(t.Reach)); t.Reach.Next != 0 {
+	p.line("%s", display.Reach(t.Reach))
+	if t.Reach.Next != 0 {
 		p.line("To go on, add: --before %d --all", t.Reach.Next)
 	}
 	var events, stored, handled, sagas [][]string

@@ -45,7 +45,7 @@ func (o *metricsOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	o.monitor.value = cmp.Or(o.monitor.value, defaultMetricsAddress)
-	// It is ready without its database, since it must be scraped to report that.
+	// The process is ready even if the database is down, since Prometheus must scrape it to learn of that.
 	stop, err := o.monitor.serve(cmd.Context(), &o.database, schema, logger, func() (bool, string) { return true, "ready" })
 	if err != nil {
 		return err

@@ -32,8 +32,8 @@ func (f *schemaFlags) register(flags *pflag.FlagSet) {
 	f.schema.register(flags)
 }
 
-// with does not connect until use does, so use can check its own flags first.
-func (f *schemaFlags) with(ctx context.Context, use func(*admin.Admin) error) error {
+// withAdmin calls use with the schema's Admin. The pool connects at its first query, so use can check its own flags first.
+func (f *schemaFlags) withAdmin(ctx context.Context, use func(*admin.Admin) error) error {
 	schema, err := f.schema.name()
 	if err != nil {
 		return err
@@ -58,14 +58,14 @@ type operation struct {
 	args []string
 }
 
-// operator is such a command, with the flags that they all have.
-type operator struct {
+// schemaCommand is a command that works on one schema, with the flags that all such commands have.
+type schemaCommand struct {
 	*cobra.Command
 	target schemaFlags
 }
 
-func operate(cmd *cobra.Command, run func(context.Context, operation) error) *operator {
-	o := &operator{Command: cmd}
+func operate(cmd *cobra.Command, run func(context.Context, operation) error) *schemaCommand {
+	o := &schemaCommand{Command: cmd}
 	cmd.Flags().SortFlags = false
 	o.target.register(cmd.Flags())
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, for scripts")
@@ -74,7 +74,7 @@ func operate(cmd *cobra.Command, run func(context.Context, operation) error) *op
 		if err := refuseEmpty(cmd.Flags()); err != nil {
 			return err
 		}
-		return o.target.with(cmd.Context(), func(a *admin.Admin) error {
+		return o.target.withAdmin(cmd.Context(), func(a *admin.Admin) error {
 			out := newPrinter(cmd.OutOrStdout(), *asJSON)
 			err := run(cmd.Context(), operation{a, out, cmd, args})
 			if failed := out.Flush(); err == nil {
@@ -97,11 +97,11 @@ func refuseEmpty(flags *pflag.FlagSet) (err error) {
 }
 
 // suggest completes a word from the database, and offers nothing if that is slow.
-func (o *operator) suggest(words func(ctx context.Context, a *admin.Admin, args []string) ([]string, error)) cobra.CompletionFunc {
+func (o *schemaCommand) suggest(words func(ctx context.Context, a *admin.Admin, args []string) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, _ string) (found []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 		defer cancel()
-		_ = o.target.with(ctx, func(a *admin.Admin) (err error) {
+		_ = o.target.withAdmin(ctx, func(a *admin.Admin) (err error) {
 			found, err = words(ctx, a, args)
 			return err
 		})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -60,9 +61,7 @@ func (p *printer) table(header []string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = display.Line(cell); cell == "" {
-				cells[i] = "-"
-			}
+			cells[i] = cmp.Or(display.Line(cell), "-")
 		}
 		fmt.Fprintln(columns, strings.Join(cells, "\t"))
 	}

@@ -87,7 +87,8 @@ func (p *printer) status(s admin.Status, trouble []admin.Finding) {
 	}
 	p.section([]string{"TABLE", "ROWS", "SIZE"}, tables)
 
-	if p.line(""); len(trouble) == 0 {
+	p.line("")
+	if len(trouble) == 0 {
 		trouble = []admin.Finding{{Level: admin.OK, Summary: "Nothing is stuck"}}
 	}
 	p.findings(trouble)

@@ -81,7 +81,7 @@ func TestSecretFilesAreReadAsWindowsSavesThem(t *testing.T) {
 		t.Setenv("KAFKA_TLS_KEY", save(t, as, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))))
 		t.Setenv("KAFKA_SASL_MECHANISM", "'PLAIN'")
 		t.Setenv("KAFKA_SASL_USER", "\uFEFFrelay")
-		t.Setenv("KAFKA_SASL_PASSWORD_FILE", save(t, as, "\n sésame \n\n"))
+		t.Setenv("KAFKA_SASL_PASSWORD_FILE", save(t, as, "\n sésame \n  \n"))
 
 		cfg, err := KafkaFromEnv().Config()
 		require.NoError(t, err, as)

@@ -29,7 +29,7 @@ func Database(name, url string) (*pgxpool.Config, error) {
 	return cfg, nil
 }
 
-const urlForm = "postgres://user:password@host:5432/database"
+const urlForm = "postgres://user:password@host:5432/database" //nolint:gosec // an example
 
 // otherSyntaxes are strings that pgx would take for keywords and values that name no server.
 // It would then connect to the default one.

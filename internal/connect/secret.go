@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -44,7 +45,7 @@ type Secret struct {
 }
 
 // Read returns the password, or "" if neither place is set. Spaces can be part of a password,
-// so they are kept. Line ends around it and a byte order mark come from an editor, and are not.
+// so they are kept. Line ends, blank lines and a byte order mark come from an editor, and are not.
 func (s Secret) Read() (string, error) {
 	if s.Path == "" {
 		password, err := cleanPassword(s.Variable, os.Getenv(s.Variable))
@@ -65,12 +66,16 @@ func (s Secret) Read() (string, error) {
 }
 
 func cleanPassword(source, text string) (string, error) {
-	password := strings.Trim(text, "\r\n\uFEFF")
-	switch {
-	case !utf8.ValidString(password) || strings.ContainsRune(password, 0):
+	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 		return "", fmt.Errorf("%s is not UTF-8 text: save it as UTF-8", source)
-	case strings.ContainsAny(password, "\r\n"):
-		return "", fmt.Errorf("%s has more than one line, and must hold only the password", source)
 	}
-	return password, nil
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
+	lines = slices.DeleteFunc(lines, func(line string) bool { return setting.Trim(line) == "" })
+	switch len(lines) {
+	case 0:
+		return "", nil
+	case 1:
+		return strings.TrimPrefix(lines[0], "\uFEFF"), nil
+	}
+	return "", fmt.Errorf("%s has more than one line, and must hold only the password", source)
 }

@@ -82,8 +82,8 @@ func RefusedParameter(err error) bool {
 	switch State(err) {
 	case pgerrcode.UndefinedObject, pgerrcode.InvalidName, pgerrcode.SyntaxError, pgerrcode.InvalidParameterValue, pgerrcode.CantChangeRuntimeParam:
 		return fatal(err)
-	case pgerrcode.ProtocolViolation: // PgBouncer
-		return strings.Contains(err.Error(), "unsupported startup parameter")
+	case pgerrcode.ProtocolViolation: // PgBouncer's words for a name and for a value
+		return strings.Contains(err.Error(), "unsupported startup parameter") || strings.Contains(err.Error(), "invalid server parameter")
 	}
 	return false
 }

@@ -80,7 +80,8 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 		var e Found
 		var mark []byte
 		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.State, &e.Time, &e.Error, &mark)
-		if e.ResentAt = resentAt(e.Time, mark); e.Seq == 0 || !slices.ContainsFunc(events, func(f Found) bool { return f.Seq == e.Seq }) {
+		e.ResentAt = resentAt(e.Time, mark)
+		if e.Seq == 0 || !slices.ContainsFunc(events, func(f Found) bool { return f.Seq == e.Seq }) {
 			events = append(events, e)
 		}
 		return err
