@@ -3,18 +3,19 @@ package kafka
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/kafka/internal/check"
+	"github.com/millrace-go/millrace/kafka/internal/produce"
 )
 
 // ErrClosed is the error of a [Publisher] or [Subscriber] used after Close.
-var ErrClosed = errors.New("kafka: already closed")
+var ErrClosed = produce.ErrClosed
 
 // clientOptions returns what publishers and subscribers have in common.
 func clientOptions(brokers []string, tlsConfig *tls.Config, auth SASL, logger *slog.Logger) ([]kgo.Opt, error) {
@@ -54,10 +55,17 @@ func (l clientLogger) Log(_ kgo.LogLevel, msg string, keyvals ...any) {
 	l.logger.Warn("kafka: "+msg, keyvals...)
 }
 
-func setDefault[T int | time.Duration](name string, setting *T, fallback T) error {
-	if *setting < 0 {
+// setNumber gives a setting its default, or refuses it if it is negative.
+func setNumber(name string, value *int, fallback int) error {
+	if *value < 0 {
 		return fmt.Errorf("%s is negative: leave it zero for the default of %v", name, fallback)
 	}
-	*setting = cmp.Or(*setting, fallback)
+	*value = cmp.Or(*value, fallback)
 	return nil
+}
+
+// setDuration gives a setting its default, or refuses it if it is below floor.
+func setDuration(name string, value *time.Duration, fallback, floor time.Duration) error {
+	*value = cmp.Or(*value, fallback)
+	return setting.CheckDuration(name, *value, floor)
 }

@@ -29,7 +29,8 @@ func TestBadSettingsAreExplained(t *testing.T) {
 		"use PLAIN":           {Brokers: brokers, SASL: kafka.SASL{User: "ann", Password: "secret"}},
 		"User and a Password": {Brokers: brokers, SASL: kafka.SASL{Mechanism: "PLAIN"}},
 		"needs a Token":       {Brokers: brokers, SASL: kafka.SASL{Mechanism: "OAUTHBEARER", Password: "secret"}},
-		"Timeout is negative": {Brokers: brokers, Timeout: -1},
+		"Timeout is -1ns":     {Brokers: brokers, Timeout: -1},
+		"a unit such as":      {Brokers: brokers, Timeout: 10_000},
 		"use at most":         {Brokers: brokers, MaxRecordBytes: 1 << 30},
 		"Partitioning":        {Brokers: brokers, Partitioning: 7},
 	} {
@@ -41,7 +42,9 @@ func TestBadSettingsAreExplained(t *testing.T) {
 		"no brokers":              {Group: "g"},
 		"set Group":               {Brokers: brokers},
 		"Concurrency is negative": {Brokers: brokers, Group: "g", Concurrency: -1},
-		"session timeout":         {Brokers: brokers, Group: "g", SessionTimeout: time.Millisecond},
+		"SessionTimeout is 1ms":   {Brokers: brokers, Group: "g", SessionTimeout: time.Millisecond},
+		"DrainTimeout is 30ns":    {Brokers: brokers, Group: "g", DrainTimeout: 30},
+		"MaxNackDelay is 5µs":     {Brokers: brokers, Group: "g", MaxNackDelay: 5000},
 	} {
 		_, err := kafka.NewSubscriber(cfg)
 		require.ErrorContains(t, err, want)

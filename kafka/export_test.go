@@ -8,10 +8,10 @@ import (
 
 // Hurry has later subscriptions retry at once, where franz-go would wait for seconds.
 func (s *Subscriber) Hurry() {
-	s.opts = append(s.opts, kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))
+	s.cfg.Options = append(s.cfg.Options, kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))
 }
 
 // RefreshTopic does now what the Publisher does twice a minute.
 func (p *Publisher) RefreshTopic(name string) error {
-	return (<-p.topics.refresh(name)).Val.(topic).err
+	return p.producer.RefreshTopic(name)
 }

@@ -7,31 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/wire"
+	"github.com/millrace-go/millrace/kafka/internal/produce"
 )
 
 const (
 	// recordBytesCeiling leaves room in Kafka's default request limit of 100 MiB.
 	recordBytesCeiling = 64 << 20
-	// closeGrace is how long Close lets calls in progress run.
-	closeGrace = 2 * time.Second
 
 	// A broker that is creating a topic says that it does not exist, so a topic is
 	// refused only once it has been missing for a while. A batch waits less, since
 	// other events wait behind it and the relay tries refused ones again.
-	publishPatience = 3 * time.Second
-	batchPatience   = 300 * time.Millisecond
+	publishTopicWait = 3 * time.Second
+	batchTopicWait   = 300 * time.Millisecond
 )
-
-var retryDelay = pause.Backoff{Min: 10 * time.Millisecond, Max: 200 * time.Millisecond}
 
 // PublisherConfig configures a [Publisher]. Only Brokers is required.
 type PublisherConfig struct {
@@ -58,20 +51,7 @@ type PublisherConfig struct {
 // Publisher sends messages to Kafka, idempotently and to all in-sync replicas.
 // It is safe for concurrent use, and concurrent calls share round trips.
 type Publisher struct {
-	timeout        time.Duration
-	maxRecordBytes int
-	topics         *topics
-	lanes          *lanes
-	connections    *connectionWatch
-
-	// alive ends when Close gives up on the calls in progress.
-	alive     context.Context
-	abort     context.CancelFunc
-	closeOnce sync.Once
-
-	mu     sync.Mutex
-	closed bool
-	calls  sync.WaitGroup
+	producer *produce.Producer
 }
 
 var _ message.Publisher = (*Publisher)(nil)
@@ -88,9 +68,9 @@ func NewPublisher(cfg PublisherConfig) (*Publisher, error) {
 
 func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 	err := errors.Join(
-		setDefault("Timeout", &cfg.Timeout, 10*time.Second),
+		setDuration("Timeout", &cfg.Timeout, 10*time.Second, 10*time.Millisecond),
 		// Just under a broker's default max.message.bytes.
-		setDefault("MaxRecordBytes", &cfg.MaxRecordBytes, 1<<20),
+		setNumber("MaxRecordBytes", &cfg.MaxRecordBytes, 1<<20),
 	)
 	if err != nil {
 		return nil, err
@@ -106,18 +86,13 @@ func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{
-		timeout:        cfg.Timeout,
-		maxRecordBytes: cfg.MaxRecordBytes,
-		connections:    &connectionWatch{},
-	}
-	opts = append(opts, kgo.WithHooks(p.connections))
-	if p.topics, err = newTopics(opts, partitioner); err != nil {
+	producer, err := produce.New(produce.Config{
+		Options: opts, Partitioner: partitioner, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
+	})
+	if err != nil {
 		return nil, err
 	}
-	p.lanes = newLanes(producerOptions(opts, p.maxRecordBytes))
-	p.alive, p.abort = context.WithCancel(context.Background())
-	return p, nil
+	return &Publisher{producer: producer}, nil
 }
 
 // Publish sends messages and returns nil once the broker has acknowledged them
@@ -135,7 +110,7 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	for i, msg := range messages {
 		records[i] = wire.NewRecord(topic, msg)
 	}
-	for i, err := range p.publish(messages[0].Context(), records, publishPatience) {
+	for i, err := range p.producer.Send(messages[0].Context(), records, publishTopicWait) {
 		if err != nil {
 			return fmt.Errorf("publish message %q to %q: %w", messages[i].UUID, topic, err)
 		}
@@ -143,72 +118,24 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return nil
 }
 
-// PublishBatch implements outbox.BatchPublisher. It keeps no reference to the
-// records' bytes after it returns.
+// PublishBatch implements outbox.BatchPublisher, and takes outbox.Records. It keeps
+// no reference to the records' bytes after it returns.
 func (p *Publisher) PublishBatch(ctx context.Context, records []wire.Record) []error {
 	if len(records) == 0 {
 		return nil
 	}
-	return p.publish(ctx, records, batchPatience)
+	return p.producer.Send(ctx, records, batchTopicWait)
 }
 
-func (p *Publisher) publish(ctx context.Context, records []wire.Record, patience time.Duration) []error {
-	if !p.enter() {
-		return slices.Repeat([]error{ErrClosed}, len(records))
-	}
-	defer p.calls.Done()
-
-	start := time.Now()
-	bounded, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
-	defer context.AfterFunc(p.alive, cancel)()
-
-	c := newCall(records, p.maxRecordBytes)
-	for failures := 1; bounded.Err() == nil; failures++ {
-		if !p.lanes.send(p.topics.route(bounded, c, patience)) {
-			break
-		}
-		if errs, final := c.finish(); final {
-			return errs
-		}
-		p.topics.forget(c.troubledTopics())
-		pause.For(bounded, retryDelay.After(failures))
-	}
-
-	switch {
-	case ctx.Err() != nil:
-		return c.abandon(ctx.Err(), p.connections.failureSince(start))
-	case p.alive.Err() != nil:
-		return c.abandon(ErrClosed, nil)
-	default:
-		timeout := fmt.Errorf("kafka: no acknowledgement within %s; check the brokers' health and addresses", p.timeout)
-		return c.abandon(timeout, p.connections.failureSince(start))
-	}
-}
-
-func (p *Publisher) enter() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.closed {
-		p.calls.Add(1)
-	}
-	return !p.closed
+// DescribeTopic returns a topic's settings as an outbox.TopicInfo, for admin's Doctor.
+// It creates nothing, and fails only if the brokers cannot be asked.
+func (p *Publisher) DescribeTopic(ctx context.Context, name string) (wire.TopicInfo, error) {
+	return p.producer.DescribeTopic(ctx, name)
 }
 
 // Close gives calls in progress two seconds to finish, fails those that have not,
 // and closes the connections. It may be called many times and concurrently.
 func (p *Publisher) Close() error {
-	p.closeOnce.Do(func() {
-		p.mu.Lock()
-		p.closed = true
-		p.mu.Unlock()
-
-		grace := time.AfterFunc(closeGrace, p.abort)
-		p.calls.Wait()
-		grace.Stop()
-		p.abort()
-		p.lanes.close()
-		p.topics.close()
-	})
+	p.producer.Close()
 	return nil
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/millrace-go/millrace/internal/setting"
 )
 
 // tokenTimeout bounds a call of Token, behind which all requests to a broker wait.
@@ -51,8 +53,13 @@ func (s SASL) isZero() bool {
 }
 
 func (s SASL) mechanism() (sasl.Mechanism, error) {
+	// A value from a file brings its line end, and perhaps a byte order mark. Spaces
+	// can be part of a password, so those stay.
+	s.User = setting.Trim(s.User)
+	s.Password = strings.Trim(s.Password, "\r\n\uFEFF")
+
 	var mechanism sasl.Mechanism
-	switch strings.ToUpper(strings.TrimSpace(s.Mechanism)) {
+	switch strings.ToUpper(setting.Unquote(s.Mechanism)) {
 	case "PLAIN":
 		mechanism = plain.Auth{User: s.User, Pass: s.Password}.AsMechanism()
 	case "SCRAM-SHA-256":
@@ -84,6 +91,6 @@ func (s SASL) bearer() (sasl.Mechanism, error) {
 			return oauth.Auth{}, errors.New("get a SASL token: " + err.Error())
 		}
 		// A token read from a file often ends in a newline, and none has white space of its own.
-		return oauth.Auth{Token: strings.TrimSpace(token), Extensions: extensions}, nil
+		return oauth.Auth{Token: setting.Trim(token), Extensions: extensions}, nil
 	}), nil
 }

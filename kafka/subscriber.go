@@ -7,13 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/subscription"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
+	"github.com/millrace-go/millrace/kafka/internal/consume"
 )
 
 // SubscriberConfig configures a [Subscriber]. Brokers and Group are required.
@@ -29,10 +30,12 @@ type SubscriberConfig struct {
 	// SASL turns on authentication.
 	SASL SASL
 	// Concurrency is the most messages that one subscription has out without an
-	// Ack or Nack. The default is 64.
+	// Ack or Nack. The default is 256, and more for a handler of package middleware
+	// that takes batches. A value that is set is never exceeded.
 	Concurrency int
-	// BufferBytes is how much one subscription reads ahead before it stops fetching
-	// its fullest partitions. The default is 32 MiB.
+	// BufferBytes is how much the Subscriber reads ahead, over all its topics and
+	// after decompression, before it stops fetching its fullest partitions.
+	// The default is 32 MiB.
 	BufferBytes int
 	// MaxNackDelay caps the wait before a nacked message comes again, which starts
 	// at 50 ms and doubles. The default is 10 seconds.
@@ -51,15 +54,8 @@ type SubscriberConfig struct {
 // keys at once and one message of each key at a time, and commits an offset only
 // when all before it have been acked. It is safe for concurrent use.
 type Subscriber struct {
-	cfg    SubscriberConfig
-	opts   []kgo.Opt
-	claims check.Subscriptions
-
-	// mu orders the start of a subscription with the end of open.
-	mu      sync.Mutex
-	open    context.Context
-	close   context.CancelFunc
-	running sync.WaitGroup
+	cfg           consume.Config
+	subscriptions subscription.Set
 }
 
 var _ message.Subscriber = (*Subscriber)(nil)
@@ -74,31 +70,35 @@ func NewSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 }
 
 func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
+	mayWiden := cfg.Concurrency == 0
 	err := errors.Join(
 		check.Group(cfg.Group),
-		setDefault("Concurrency", &cfg.Concurrency, 64),
-		setDefault("BufferBytes", &cfg.BufferBytes, 32<<20),
-		setDefault("MaxNackDelay", &cfg.MaxNackDelay, 10*time.Second),
-		setDefault("DrainTimeout", &cfg.DrainTimeout, 5*time.Second),
-		setDefault("SessionTimeout", &cfg.SessionTimeout, 15*time.Second),
+		setNumber("Concurrency", &cfg.Concurrency, 256),
+		setNumber("BufferBytes", &cfg.BufferBytes, 32<<20),
+		setDuration("MaxNackDelay", &cfg.MaxNackDelay, 10*time.Second, time.Millisecond),
+		setDuration("DrainTimeout", &cfg.DrainTimeout, 5*time.Second, time.Millisecond),
+		setDuration("SessionTimeout", &cfg.SessionTimeout, 15*time.Second, 100*time.Millisecond),
 	)
 	if err != nil {
 		return nil, err
 	}
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, cfg.Logger)
+	logger := cmp.Or(cfg.Logger, slog.Default())
+	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, logger)
 	if err != nil {
 		return nil, err
 	}
-	opts = consumerOptions(opts, cfg)
-	if err := kgo.ValidateOpts(opts...); err != nil {
-		return nil, err
-	}
-	// fmt prints unexported fields without asking them to hide anything.
-	cfg.SASL = SASL{}
-	s := &Subscriber{cfg: cfg, opts: opts}
-	s.open, s.close = context.WithCancel(context.Background())
-	return s, nil
+	s := &Subscriber{cfg: consume.Config{
+		Options:        opts,
+		Group:          cfg.Group,
+		Concurrency:    cfg.Concurrency,
+		MayWiden:       mayWiden,
+		Budget:         consume.NewBudget(cfg.BufferBytes),
+		MaxNackDelay:   cfg.MaxNackDelay,
+		DrainTimeout:   cfg.DrainTimeout,
+		SessionTimeout: cfg.SessionTimeout,
+		Logger:         logger,
+	}}
+	return s, s.cfg.Check()
 }
 
 // Subscribe consumes topic until ctx ends or the Subscriber is closed. It then
@@ -111,38 +111,27 @@ func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 // A second subscription to a topic is refused while the first is running, because
 // the two would split the topic's events between them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.open.Err() != nil {
+	messages, err := s.subscriptions.StartExclusive(ctx, topic, func(ctx context.Context) (subscription.Run, error) {
+		if err := wire.CheckTopic(topic); err != nil {
+			return nil, err
+		}
+		return func(out chan<- *message.Message) { consume.Run(ctx, s.cfg, topic, out) }, nil
+	})
+	switch {
+	case errors.Is(err, subscription.ErrClosed):
 		return nil, ErrClosed
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	if err := s.claims.Claim(ctx, s.cfg.Group, topic); err != nil {
-		cancel()
+	case errors.Is(err, subscription.ErrTaken):
+		return nil, fmt.Errorf("kafka: subscribe: %w", check.SecondSubscription(s.cfg.Group, topic))
+	case err != nil:
 		return nil, fmt.Errorf("kafka: subscribe: %w", err)
 	}
-	out := make(chan *message.Message)
-	s.running.Go(func() {
-		defer close(out)
-		defer cancel()
-		defer context.AfterFunc(s.open, cancel)()
-		for ctx.Err() == nil {
-			if err := consume(ctx, s.cfg, s.opts, topic, out); err != nil {
-				s.cfg.Logger.Error("kafka: cannot subscribe", "group", s.cfg.Group, "topic", topic, "err", err)
-				return
-			}
-		}
-	})
-	return out, nil
+	return messages, nil
 }
 
 // Close ends every subscription and waits for them: at most DrainTimeout for
 // handlers, then five seconds to commit and leave the group. It may be called
 // many times and concurrently.
 func (s *Subscriber) Close() error {
-	s.mu.Lock()
-	s.close()
-	s.mu.Unlock()
-	s.running.Wait()
+	s.subscriptions.Close()
 	return nil
 }

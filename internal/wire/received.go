@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"strconv"
 	"time"
 
@@ -9,31 +10,31 @@ import (
 	"github.com/millrace-go/millrace/internal/headers"
 )
 
-// Received is a record read from Kafka.
+// Received is a record read from Kafka. It shares no memory with the fetch that
+// brought it, so one that waits for long keeps nothing else alive.
 type Received struct {
-	Topic     string
-	Partition int32
-	Offset    int64
-	// Timestamp is in Unix milliseconds.
-	Timestamp int64
-	Key       string
-	// Headers is what [headers.Append] made of them. As one string they give the
-	// garbage collector nothing to follow, however many records are read ahead.
-	Headers     string
-	HeaderCount int
-	Payload     []byte
+	Key string
+	// metadata holds the headers, and then what a subscriber adds, packed by
+	// [headers.Append]. One string is one allocation, and gives the garbage collector
+	// nothing to follow, however many records are read ahead.
+	metadata string
+	entries  int
+	payload  []byte
 }
+
+// Size returns the bytes that the record holds.
+func (r *Received) Size() int { return len(r.metadata) + len(r.payload) }
 
 // smallMap is how many entries a map takes before it first grows.
 const smallMap = 8
 
-// Message returns a new message, which shares the record's payload.
-func (r *Received) Message() *message.Message {
-	msg := message.NewMessage("", r.Payload)
-	if r.HeaderCount > smallMap {
-		msg.Metadata = make(message.Metadata, r.HeaderCount+2)
+// CopyTo fills a new message. Nothing that a handler does to it shows in the next.
+func (r *Received) CopyTo(msg *message.Message) {
+	msg.Payload = bytes.Clone(r.payload)
+	if r.entries > smallMap {
+		msg.Metadata = make(message.Metadata, r.entries)
 	}
-	for rest := r.Headers; rest != ""; {
+	for rest := r.metadata; rest != ""; {
 		var name, value string
 		name, rest = headers.CutString(rest)
 		value, rest = headers.CutString(rest)
@@ -43,18 +44,56 @@ func (r *Received) Message() *message.Message {
 			msg.Metadata[name] = value
 		}
 	}
-	if r.Key != "" {
-		msg.Metadata[MetaKey] = r.Key
-	}
-	if msg.Metadata[MetaTime] == "" {
-		msg.Metadata[MetaTime] = time.UnixMilli(r.Timestamp).UTC().Format(TimeLayout)
-	}
-	msg.Metadata[MetaPosition] = r.position()
-	return msg
 }
 
-func (r *Received) position() string {
-	b := append(make([]byte, 0, 128), r.Topic...)
-	b = strconv.AppendInt(append(b, '/'), int64(r.Partition), 10)
-	return string(strconv.AppendInt(append(b, '/'), r.Offset, 10))
+// Origin is where a record was found.
+type Origin struct {
+	Topic     string
+	Partition int32
+	Offset    int64
+	// Timestamp is the record's own, which a producer or the broker has set.
+	Timestamp time.Time
+}
+
+// Decoder makes a [Received] of each record in turn: call Header for each of its
+// headers, and then Record. The zero value is ready to use.
+type Decoder struct {
+	packed  []byte
+	entries int
+	// hasTime is whether a header gives the event's time. That outranks the record's
+	// timestamp, which is new for each copy of an event on a LogAppendTime topic.
+	hasTime bool
+}
+
+// Header adds a header to the next record. Of a repeated name, the last wins.
+func (d *Decoder) Header(name string, value []byte) {
+	d.packed = headers.Append(d.packed, name, value)
+	if name != HeaderID {
+		d.entries++
+	}
+	if name == MetaTime {
+		d.hasTime = len(value) > 0
+	}
+}
+
+// Record returns a copy of the record, with its key, time and position as metadata.
+func (d *Decoder) Record(origin Origin, key, payload []byte) Received {
+	var text [128]byte
+	if !d.hasTime {
+		stamp := time.UnixMilli(origin.Timestamp.UnixMilli()).UTC()
+		d.Header(MetaTime, stamp.AppendFormat(text[:0], TimeLayout))
+	}
+	position := append(text[:0], origin.Topic...)
+	position = strconv.AppendInt(append(position, '/'), int64(origin.Partition), 10)
+	position = strconv.AppendInt(append(position, '/'), origin.Offset, 10)
+	d.Header(MetaPosition, position)
+	if len(key) > 0 {
+		d.Header(MetaKey, key)
+	}
+
+	r := Received{metadata: string(d.packed), entries: d.entries, payload: bytes.Clone(payload)}
+	// The key was packed last.
+	r.Key = r.metadata[len(r.metadata)-len(key):]
+	*d = Decoder{packed: d.packed[:0]}
+	return r
 }

@@ -1,17 +1,18 @@
 package wmkafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 
 	"github.com/IBM/sarama"
 	stock "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/expiry"
+	"github.com/millrace-go/millrace/internal/subscription"
 	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
 )
@@ -35,60 +36,92 @@ type SubscriberConfig struct {
 // subscription to a topic, which would split the events with the first.
 func NewSubscriber(cfg SubscriberConfig) (message.Subscriber, error) {
 	brokers, err := check.Brokers(cfg.Brokers)
-	if err := errors.Join(err, check.Group(cfg.Group)); err != nil {
+	err = errors.Join(err, check.Group(cfg.Group))
+	if err != nil {
 		return nil, fmt.Errorf("wmkafka: subscriber: %w", err)
 	}
 	settings := copyOf(cfg.Sarama)
 	settings.Consumer.Offsets.Initial = sarama.OffsetOldest
 	settings.Consumer.IsolationLevel = sarama.ReadCommitted
+	settings.Consumer.Group.ResetInvalidOffsets = true
 	settings.Consumer.Return.Errors = true
 	if err := settings.Validate(); err != nil {
 		return nil, fmt.Errorf("wmkafka: subscriber: %w", err)
 	}
-	inner, err := stock.NewSubscriber(stock.SubscriberConfig{
-		Brokers:               brokers,
-		ConsumerGroup:         cfg.Group,
-		Unmarshaler:           unmarshaler{},
-		OverwriteSaramaConfig: settings,
-	}, watermillLogger(cfg.Logger))
-	if err != nil {
-		return nil, fmt.Errorf("wmkafka: subscriber: %w", err)
-	}
-	return &subscriber{Subscriber: inner, group: cfg.Group}, nil
+	return &subscriber{brokers: brokers, group: cfg.Group, settings: settings, logger: cmp.Or(cfg.Logger, slog.Default())}, nil
 }
 
 type subscriber struct {
-	message.Subscriber
-	group  string
-	claims check.Subscriptions
+	brokers       []string
+	group         string
+	settings      *sarama.Config
+	logger        *slog.Logger
+	subscriptions subscription.Set
 }
 
-func (s *subscriber) Subscribe(ctx context.Context, topic string) (messages <-chan *message.Message, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer func() {
-		if err != nil {
-			cancel()
-			err = fmt.Errorf("wmkafka: subscribe: %w", err)
-		}
-	}()
-	if err := s.claims.Claim(ctx, s.group, topic); err != nil {
+func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	messages, err := s.subscriptions.StartExclusive(ctx, topic, func(ctx context.Context) (subscription.Run, error) {
+		return s.open(ctx, topic)
+	})
+	if errors.Is(err, subscription.ErrTaken) {
+		err = check.SecondSubscription(s.group, topic)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("wmkafka: subscribe: %w", err)
+	}
+	return messages, nil
+}
+
+// open starts a watermill-kafka subscriber for one topic, which runs until ctx ends.
+func (s *subscriber) open(ctx context.Context, topic string) (subscription.Run, error) {
+	if err := wire.CheckTopic(topic); err != nil {
 		return nil, err
 	}
-	return s.Subscriber.Subscribe(ctx, topic)
+	client, err := sarama.NewClient(s.brokers, s.settings)
+	if err != nil {
+		return nil, err
+	}
+	m := &member{
+		log:     topicLog{client: client, group: s.group, topic: topic},
+		expired: expiry.NewReporter(s.logger, s.group, topic),
+	}
+	inner, err := stock.NewSubscriber(stock.SubscriberConfig{
+		Brokers:               s.brokers,
+		ConsumerGroup:         s.group,
+		Unmarshaler:           unmarshaler{},
+		OverwriteSaramaConfig: s.settings,
+		Tracer:                claimHook{member: m},
+	}, watermillLogger(s.logger))
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	messages, err := inner.Subscribe(ctx, topic)
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return func(out chan<- *message.Message) {
+		m.forwardAll(messages, out)
+		_ = client.Close() // It fails only if it is closed already.
+	}, nil
+}
+
+func (s *subscriber) Close() error {
+	s.subscriptions.Close()
+	return nil
 }
 
 type unmarshaler struct{}
 
 func (unmarshaler) Unmarshal(in *sarama.ConsumerMessage) (*message.Message, error) {
-	var packed []byte
+	var decoder wire.Decoder
 	for _, h := range in.Headers {
-		packed = headers.Append(packed, h.Key, h.Value)
+		decoder.Header(string(h.Key), h.Value)
 	}
-	record := wire.Received{
-		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Timestamp: in.Timestamp.UnixMilli(),
-		Key: string(in.Key), Headers: string(packed), HeaderCount: len(in.Headers),
-		// What follows the value in sarama's buffer is the next record.
-		Payload: slices.Clip(in.Value),
-	}
-	return record.Message(), nil
+	origin := wire.Origin{Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Timestamp: in.Timestamp}
+	record := decoder.Record(origin, in.Key, nil)
+	msg := message.NewMessage("", nil)
+	record.CopyTo(msg)
+	// Each delivery copies the payload, so it can stay in sarama's buffer until then.
+	msg.Payload = in.Value
+	return msg, nil
 }

@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"context"
@@ -20,26 +20,26 @@ func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
 		kgo.ProducerLinger(0),
 		kgo.MaxBufferedRecords(math.MaxInt32),
 		kgo.ProducerBatchMaxBytes(int32(max(maxRecordBytes, maxBatchBytes)+batchFraming)),
-		// The call does the patient retrying: it learns the cause this way, and the
+		// Few retries here, since the call retries. That way it learns the cause, and
 		// healthy partitions move on to their next batch.
 		kgo.RecordRetries(2),
 		kgo.UnknownTopicRetries(0),
 	)
 }
 
-// A lane sends one wave at a time, in rounds of one batch for each partition.
+// A sender sends the records of some attempts, in rounds of one batch for each partition.
 //
 // When a batch fails, franz-go fails what is buffered behind it but sends what is
 // buffered later, which would then overtake it. So a round is buffered whole
-// before it is flushed, and as a flush covers a whole client, a lane has its own.
-type lane struct {
+// before it is flushed, and as a flush covers a whole client, a sender has its own.
+type sender struct {
 	opts   []kgo.Opt
 	client *kgo.Client
-	topics map[string]*laneTopic
+	topics map[string]*senderTopic
 }
 
-// A laneTopic is what a lane keeps about a topic from wave to wave.
-type laneTopic struct {
+// A senderTopic is what a sender keeps about a topic from one send to the next.
+type senderTopic struct {
 	// queues is indexed by partition.
 	queues []*queue
 	// loaded is whether the client knows the partitions, and loadErr why not. Until
@@ -52,11 +52,12 @@ type laneTopic struct {
 }
 
 // send returns when each attempt is settled or has been abandoned.
-func (l *lane) send(wave []*attempt) {
-	wanted, unwanted := context.WithCancel(context.Background())
+func (s *sender) send(attempts []*attempt) {
+	// wanted ends when no caller waits for any of the attempts.
+	wanted, cancel := context.WithCancel(context.Background())
 	go func() {
-		defer unwanted()
-		for _, a := range wave {
+		defer cancel()
+		for _, a := range attempts {
 			select {
 			case <-a.done:
 			case <-a.ctx.Done():
@@ -64,46 +65,44 @@ func (l *lane) send(wave []*attempt) {
 		}
 	}()
 
-	queues := l.enqueue(wave)
+	queues := s.enqueue(attempts)
 	for {
 		queues = slices.DeleteFunc(queues, func(q *queue) bool { return !q.prepare() })
 		if len(queues) == 0 {
 			return
 		}
-		if err := l.connect(); err != nil {
+		if err := s.connect(); err != nil {
 			for _, q := range queues {
 				q.failAll(err)
 			}
 			continue
 		}
-		l.loadTopics(wanted, queues)
-		l.sendRound(wanted, queues)
+		s.loadTopics(wanted, queues)
+		s.sendRound(wanted, queues)
 		healthy := true
 		for _, q := range queues {
 			healthy = q.review() && healthy
 		}
 		if !healthy {
-			// A new client is rid of whatever this one believes: a topic that has since
-			// been recreated or grown, or a producer id that failed for good.
-			l.disconnect()
+			// Start a new client, since this one may hold stale state: a topic that was
+			// recreated or grown, or a producer id that failed for good.
+			s.disconnect()
 		}
 	}
 }
 
-// enqueue sorts a wave by partition and returns the queues that it filled.
-func (l *lane) enqueue(wave []*attempt) []*queue {
+// enqueue sorts records by partition and returns the queues that it filled.
+func (s *sender) enqueue(attempts []*attempt) []*queue {
 	var filled []*queue
 	var name string
-	var t *laneTopic
-	for _, a := range wave {
+	var t *senderTopic
+	for _, a := range attempts {
 		for _, index := range a.indexes {
 			it := item{a, index}
 			r := it.record()
 			if t == nil || r.Topic != name {
-				if name, t = r.Topic, l.topics[r.Topic]; t == nil {
-					t = &laneTopic{}
-					l.topics[name] = t
-				}
+				name = r.Topic
+				t = s.topic(name)
 			}
 			for len(t.queues) <= int(r.Partition) {
 				t.queues = append(t.queues, &queue{name: name, topic: t})
@@ -116,6 +115,13 @@ func (l *lane) enqueue(wave []*attempt) []*queue {
 		}
 	}
 	return filled
+}
+
+func (s *sender) topic(name string) *senderTopic {
+	if s.topics[name] == nil {
+		s.topics[name] = &senderTopic{}
+	}
+	return s.topics[name]
 }
 
 // A probe is a record for a partition that cannot exist, so it fails unsent. It
@@ -133,14 +139,14 @@ func chosenPartition(r *kgo.Record, _ int) int {
 }
 
 // loadTopics has the client learn the partitions of the topics that are new to it.
-func (l *lane) loadTopics(wanted context.Context, queues []*queue) {
+func (s *sender) loadTopics(wanted context.Context, queues []*queue) {
 	var answers sync.WaitGroup
-	probed := map[*laneTopic]bool{}
+	probed := map[*senderTopic]bool{}
 	for _, q := range queues {
 		if t := q.topic; !probed[t] && !t.loaded {
 			probed[t] = true
 			answers.Add(1)
-			l.client.Produce(wanted, &kgo.Record{Topic: q.name, Partition: probePartition}, func(r *kgo.Record, err error) {
+			s.client.Produce(wanted, &kgo.Record{Topic: q.name, Partition: probePartition}, func(r *kgo.Record, err error) {
 				t.loaded, t.loadErr = r.Partition == probeArrived, err
 				answers.Done()
 			})
@@ -151,9 +157,9 @@ func (l *lane) loadTopics(wanted context.Context, queues []*queue) {
 
 // sendRound sends each queue's batch, and returns once franz-go has let go of
 // all of its records.
-func (l *lane) sendRound(wanted context.Context, queues []*queue) {
-	ctx, recall := context.WithCancel(wanted)
-	defer recall()
+func (s *sender) sendRound(wanted context.Context, queues []*queue) {
+	ctx, withdraw := context.WithCancel(wanted)
+	defer withdraw()
 	var (
 		unanswered atomic.Int64
 		failed     atomic.Bool
@@ -179,48 +185,48 @@ func (l *lane) sendRound(wanted context.Context, queues []*queue) {
 		for _, it := range q.items[:q.batch] {
 			r := it.record()
 			r.Timestamp = now
-			l.client.Produce(ctx, r, answer)
+			s.client.Produce(ctx, r, answer)
 		}
 	}
 
 	// The tail of the last flush, or a metadata update, can fail the start of a
 	// batch while its end is being buffered. That end must not be sent.
 	if severalInBatch {
-		l.awaitPastAnswers()
+		s.awaitPastAnswers()
 		if failed.Load() {
-			recall()
+			withdraw()
 		}
 	}
 
-	if l.client.Flush(wanted) != nil && unanswered.Load() > 0 {
+	if s.client.Flush(wanted) != nil && unanswered.Load() > 0 {
 		// An idempotent client retries a batch in flight for ever, unless it is closed.
-		l.disconnect()
+		s.disconnect()
 	}
 	answers.Wait()
 }
 
 // awaitPastAnswers returns once every failure so far has been reported. Answers
 // come in order, and a record without a topic fails without being sent.
-func (l *lane) awaitPastAnswers() {
+func (s *sender) awaitPastAnswers() {
 	answered := make(chan struct{})
-	l.client.Produce(context.Background(), &kgo.Record{}, func(*kgo.Record, error) { close(answered) })
+	s.client.Produce(context.Background(), &kgo.Record{}, func(*kgo.Record, error) { close(answered) })
 	<-answered
 }
 
-func (l *lane) connect() (err error) {
-	if l.client == nil {
-		l.client, err = kgo.NewClient(l.opts...)
+func (s *sender) connect() (err error) {
+	if s.client == nil {
+		s.client, err = kgo.NewClient(s.opts...)
 	}
 	return err
 }
 
-func (l *lane) disconnect() {
-	if l.client == nil {
+func (s *sender) disconnect() {
+	if s.client == nil {
 		return
 	}
-	l.client.Close()
-	l.client = nil
-	for _, t := range l.topics {
+	s.client.Close()
+	s.client = nil
+	for _, t := range s.topics {
 		t.loaded = false
 	}
 }

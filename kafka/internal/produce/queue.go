@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"bytes"
@@ -19,12 +19,12 @@ const (
 	tooLargeMaxAge = time.Minute
 )
 
-// A queue holds what a wave has yet to send to one partition. The broker takes or
+// A queue holds what a sender has yet to send to one partition. The broker takes or
 // refuses a batch as a whole, so the queue shrinks its batches until the record
 // at fault stands alone.
 type queue struct {
 	name  string
-	topic *laneTopic
+	topic *senderTopic
 	items []item
 	// window limits the records in a batch while an invalid one is being looked
 	// for. Zero is no limit.
@@ -68,7 +68,8 @@ func (q *queue) answer(err error) {
 	if q.err != nil {
 		return
 	}
-	if q.err = err; err == nil {
+	q.err = err
+	if err == nil {
 		q.items[q.acked].settle(nil)
 		q.acked++
 	}
@@ -82,11 +83,12 @@ func (q *queue) review() (healthy bool) {
 
 	switch err := q.err; {
 	case err == nil:
-		if q.window *= 2; q.window > len(q.items) {
+		q.window *= 2
+		if q.window > len(q.items) {
 			q.window = 0
 		}
 	case errors.Is(err, context.Canceled), errors.Is(err, kgo.ErrClientClosed):
-		// The lane took the batch back, and knows nothing new about it.
+		// The sender took the batch back, and knows nothing new about it.
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 		if q.topic.tooLarge == 0 || q.batchBytes < q.topic.tooLarge {
 			q.topic.tooLarge, q.topic.tooLargeAt = q.batchBytes, time.Now()

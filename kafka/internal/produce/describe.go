@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"context"
@@ -15,9 +15,9 @@ import (
 	"github.com/millrace-go/millrace/internal/wire"
 )
 
-// DescribeTopic returns a topic's settings, for admin's Doctor. It creates nothing,
+// DescribeTopic returns a topic's settings. It creates nothing,
 // and fails only if the brokers cannot be asked.
-func (p *Publisher) DescribeTopic(ctx context.Context, name string) (wire.TopicInfo, error) {
+func (p *Producer) DescribeTopic(ctx context.Context, name string) (wire.TopicInfo, error) {
 	info := wire.TopicInfo{Name: name, PublisherMaxBytes: p.maxRecordBytes, Err: wire.CheckTopic(name)}
 	if info.Err != nil {
 		return info, nil
@@ -40,7 +40,8 @@ func (p *Publisher) DescribeTopic(ctx context.Context, name string) (wire.TopicI
 		}
 	}
 	if info.Err != nil {
-		if info.Missing = errors.Is(info.Err, kerr.UnknownTopicOrPartition); info.Missing {
+		info.Missing = errors.Is(info.Err, kerr.UnknownTopicOrPartition)
+		if info.Missing {
 			info.Err = nil
 		}
 		return info, nil
@@ -66,10 +67,20 @@ func (p *Publisher) DescribeTopic(ctx context.Context, name string) (wire.TopicI
 	info.MinInSync, _ = strconv.Atoi(settings["min.insync.replicas"])
 	info.UncleanElection = settings["unclean.leader.election.enable"] == "true"
 	info.Compacted = strings.Contains(settings["cleanup.policy"], "compact")
-	ms, _ := strconv.ParseInt(settings["retention.ms"], 10, 64)
-	info.Retention = time.Duration(ms) * time.Millisecond
-	if ms > int64(math.MaxInt64/time.Millisecond) || info.Compacted && !strings.Contains(settings["cleanup.policy"], "delete") {
+	info.Retention = duration(settings["retention.ms"])
+	info.Segment = duration(settings["segment.ms"])
+	if info.Compacted && !strings.Contains(settings["cleanup.policy"], "delete") {
 		info.Retention = -1
 	}
 	return info, nil
+}
+
+// duration reads a setting in milliseconds. It is negative for "for ever", which Kafka
+// writes as -1 or as a huge number. The sum of two results cannot overflow.
+func duration(milliseconds string) time.Duration {
+	ms, _ := strconv.ParseInt(milliseconds, 10, 64)
+	if ms > int64(math.MaxInt64/2/time.Millisecond) {
+		return -1
+	}
+	return time.Duration(ms) * time.Millisecond
 }

@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"context"
@@ -28,7 +28,7 @@ const (
 
 // topics decides which partition a record goes to, or that it can go to none.
 // It asks the brokers itself, because franz-go takes seconds to give up on a
-// topic, and because a lane must know the partitions to size its batches.
+// topic, and because a sender must know the partitions to size its batches.
 type topics struct {
 	client      *kgo.Client
 	partitioner kgo.TopicPartitioner
@@ -66,7 +66,7 @@ func (ts *topics) close() { ts.client.Close() }
 
 // route gives a partition to each record of c that is still to be sent, and an
 // error to each whose topic cannot be used.
-func (ts *topics) route(ctx context.Context, c *call, patience time.Duration) *attempt {
+func (ts *topics) route(ctx context.Context, c *call, topicWait time.Duration) *attempt {
 	a := &attempt{ctx: ctx, call: c, indexes: make([]int, 0, len(c.records)), done: make(chan struct{})}
 	// One view of a topic serves the whole attempt, or a key could be split.
 	views := map[string]*topic{}
@@ -78,10 +78,11 @@ func (ts *topics) route(ctx context.Context, c *call, patience time.Duration) *a
 		}
 		r := &c.records[i]
 		if t == nil || r.Topic != name {
-			if name, t = r.Topic, views[r.Topic]; t == nil {
-				t = new(ts.lookup(ctx, name, patience))
-				views[name] = t
+			name = r.Topic
+			if views[name] == nil {
+				views[name] = new(ts.lookup(ctx, name, topicWait))
 			}
+			t = views[name]
 		}
 		switch {
 		case errors.Is(t.err, errUnsent):
@@ -104,12 +105,12 @@ func (ts *topics) partition(r *kgo.Record, t *topic) int32 {
 	return t.led[ts.turn.Add(1)%uint64(len(t.led))]
 }
 
-func (ts *topics) lookup(ctx context.Context, name string, patience time.Duration) topic {
+func (ts *topics) lookup(ctx context.Context, name string, topicWait time.Duration) topic {
 	ts.mu.Lock()
 	t, ok := ts.known[name]
 	ts.mu.Unlock()
 
-	overdue := func(t topic) bool { return t.checked.Sub(t.missingSince) >= patience }
+	overdue := func(t topic) bool { return t.checked.Sub(t.missingSince) >= topicWait }
 	switch {
 	case ok && t.err == nil:
 		if time.Since(t.checked) > topicMaxAge {
@@ -136,7 +137,7 @@ func (ts *topics) lookup(ctx context.Context, name string, patience time.Duratio
 // refresh asks about a topic in the background, once for all who want to know.
 func (ts *topics) refresh(name string) <-chan singleflight.Result {
 	return ts.fetches.DoChan(name, func() (any, error) {
-		t, err := describeTopic(context.Background(), ts.client, name, true)
+		t, err := ts.fetch(name)
 		switch {
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			t.err = fmt.Errorf("topic %q does not exist: create it: %w", name, err)
@@ -162,14 +163,14 @@ func (ts *topics) remember(name string, t topic) topic {
 		t.missingSince = previous.missingSince
 	}
 	if !ok && t.err != nil {
-		// There is no end to the names that do not exist.
+		// Drop old failures, or mistyped names would fill the map.
 		maps.DeleteFunc(ts.known, func(_ string, t topic) bool { return t.err != nil && time.Since(t.checked) > time.Hour })
 	}
 	ts.known[name] = t
 	return t
 }
 
-// forget drops good news about topics, after a failure has put it in doubt.
+// forget drops the cached partitions of topics to which a send has failed.
 func (ts *topics) forget(names map[string]bool) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -180,11 +181,12 @@ func (ts *topics) forget(names map[string]bool) {
 	}
 }
 
-func describeTopic(ctx context.Context, client *kgo.Client, name string, create bool) (topic, error) {
+// fetch asks the brokers for a topic's partitions, and to create it if they may.
+func (ts *topics) fetch(name string) (topic, error) {
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	req.AllowAutoTopicCreation = create
-	resp, err := req.RequestWith(ctx, client)
+	req.AllowAutoTopicCreation = true
+	resp, err := req.RequestWith(context.Background(), ts.client)
 	if err != nil {
 		return topic{}, err
 	}

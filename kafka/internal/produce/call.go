@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"context"
@@ -103,7 +103,7 @@ func (c *call) copyBytes(b []byte) []byte {
 }
 
 // finish reports whether every record has its final outcome. If so, c must not
-// be used again. No lane may be working on c.
+// be used again. No sender may be working on c.
 func (c *call) finish() (errs []error, final bool) {
 	if slices.ContainsFunc(c.errs, worthRetrying) {
 		return nil, false
@@ -125,7 +125,7 @@ func (c *call) troubledTopics() map[string]bool {
 }
 
 // abandon returns the outcomes so far, with reason for the records that have
-// none. A lane may still hold c, so it does not go back to the pool.
+// none. A sender may still hold c, so it does not go back to the pool.
 func (c *call) abandon(reason, connectionErr error) []error {
 	c.mu.Lock()
 	errs := cloneIfFailed(c.errs)

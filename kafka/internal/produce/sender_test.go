@@ -1,4 +1,4 @@
-package kafka
+package produce
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // These races are too narrow to meet by chance, so the test stops franz-go between
@@ -26,12 +26,15 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 			require.NoError(t, err)
 			defer cluster.Close()
 			require.NoError(t, cluster.CreateTopic("small", 1, map[string]string{"max.message.bytes": "2000"}))
-			pub, err := NewPublisher(PublisherConfig{Brokers: cluster.ListenAddrs()})
+			pub, err := New(Config{
+				Options: []kgo.Opt{kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.DisableClientMetrics()}, Partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(""),
+				Timeout: 10 * time.Second, MaxRecordBytes: 1 << 20,
+			})
 			require.NoError(t, err)
 			defer pub.Close()
 
-			l := pub.lanes.idle[0]
-			pub.lanes.idle = pub.lanes.idle[:1]
+			s := pub.senders.idle[0]
+			pub.senders.idle = pub.senders.idle[:1]
 			stall := sync.OnceFunc(func() {
 				if !loaded {
 					time.Sleep(200 * time.Millisecond)
@@ -40,9 +43,9 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 				// The follower counts as buffered, so this flush cannot complete.
 				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 				defer cancel()
-				assert.Error(t, l.client.Flush(ctx))
+				assert.Error(t, s.client.Flush(ctx))
 			})
-			l.opts = append(l.opts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+			s.opts = append(s.opts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
 				return func(r *kgo.Record, n int) int {
 					if string(r.Value) == "follower" {
 						stall()
@@ -51,21 +54,21 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 				}
 			})))
 
-			warmUp := outbox.Record{Topic: "other"}
+			warmUp := wire.Record{Topic: "other"}
 			if loaded {
 				warmUp.Topic = "small"
 			}
-			require.Nil(t, pub.PublishBatch(t.Context(), []outbox.Record{warmUp}))
+			require.Nil(t, pub.Send(t.Context(), []wire.Record{warmUp}, time.Second))
 			before := cluster.PartitionInfo("small", 0).HighWatermark
 
 			oversized := make([]byte, 3000)
 			_, _ = rand.Read(oversized)
-			errs := pub.PublishBatch(t.Context(), []outbox.Record{
+			errs := pub.Send(t.Context(), []wire.Record{
 				{Topic: "small", Key: []byte("k"), Payload: oversized},
 				{Topic: "small", Key: []byte("k"), Payload: []byte("follower")},
-			})
+			}, time.Second)
 			require.Len(t, errs, 2)
-			require.ErrorIs(t, errs[0], outbox.ErrRefused)
+			require.ErrorIs(t, errs[0], wire.ErrRefused)
 			require.ErrorIs(t, errs[1], errHeld)
 			require.Equal(t, before, cluster.PartitionInfo("small", 0).HighWatermark)
 		})
