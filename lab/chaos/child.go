@@ -21,13 +21,14 @@ import (
 
 // part is what a child process is told on its input.
 type part struct {
-	Name, Role  string
-	DatabaseURL string
-	Brokers     []string
-	Mode        outbox.Mode
-	Seed        uint64
-	Rate        int
-	Soak        bool
+	Name, Role    string
+	DatabaseURL   string
+	DependencyURL string
+	Brokers       []string
+	Mode          outbox.Mode
+	Seed          uint64
+	Rate          int
+	Soak          bool
 }
 
 func runChild() error {
@@ -56,6 +57,8 @@ func runChild() error {
 		return p.relay(ctx, pool)
 	case "consumer":
 		return p.consume(ctx, pool)
+	case orchestrator:
+		return p.orchestrate(ctx, pool)
 	}
 	return errors.New("unknown role " + p.Role)
 }

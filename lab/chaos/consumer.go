@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/middleware"
@@ -21,19 +22,17 @@ import (
 )
 
 var (
-	retries      = inbox.Policy{MinBackoff: 500 * time.Millisecond, MaxBackoff: time.Second}
-	errFirstTime = errors.New("failed on purpose")
+	retries = inbox.Policy{MinBackoff: 500 * time.Millisecond, MaxBackoff: time.Second}
+	// fragileRetries are spent in under 7 seconds, which an outage of the dependency outlasts.
+	fragileRetries = inbox.Policy{MinBackoff: retries.MinBackoff, MaxBackoff: retries.MaxBackoff, MaxAttempts: 7}
+	errFirstTime   = errors.New("failed on purpose")
 )
 
-// consume runs every handler, the sagas' orchestrator and their participant.
+// consume runs every handler, the checkout sagas' orchestrator and the participant.
 func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	subs := map[string]message.Subscriber{}
-	for _, topic := range topics {
-		cfg := kafka.SubscriberConfig{Brokers: p.Brokers, Group: topic, Concurrency: 1000, SessionTimeout: sessionTimeout, DrainTimeout: time.Second}
-		if topic == single {
-			cfg.Concurrency = 8
-		}
-		sub, err := kafka.NewSubscriber(cfg)
+	for _, topic := range []string{bulk, single, echo, growing, fragile, commands, replies} {
+		sub, err := p.subscriber(topic)
 		if err != nil {
 			return err
 		}
@@ -43,7 +42,11 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	if err != nil {
 		return err
 	}
-	orchestrator, err := saga.NewOrchestrator(pool, orchestration, checkout)
+	calling, err := middleware.New(pool, middleware.Config{Consumer: "chaos", Inbox: fragileRetries})
+	if err != nil {
+		return err
+	}
+	orchestrator, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition)
 	if err != nil {
 		return err
 	}
@@ -69,9 +72,43 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 			if err != nil {
 				return err
 			}
-			return addEvents(ctx, tx, echo, changed[0]-keys[single].first+keys[echo].first, 1, "")
+			return addEvents(ctx, tx, echo, changed[0]-keys[single].from+keys[echo].from, 1, "")
 		}))
+	router.AddConsumerHandler(fragile, fragile, calling.Subscriber(subs[fragile]), calling.Handle(p.callAroundWrite))
 	return router.Run(ctx)
+}
+
+// orchestrate runs the express sagas, and nothing else.
+func (p part) orchestrate(ctx context.Context, pool *pgxpool.Pool) error {
+	sub, err := p.subscriber(expressReplies)
+	if err != nil {
+		return err
+	}
+	orchestrator, err := saga.NewOrchestrator(pool, express.config, express.definition)
+	if err != nil {
+		return err
+	}
+	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
+	orchestrator.Register(router, sub)
+	return router.Run(ctx)
+}
+
+func (p part) subscriber(topic string) (*kafka.Subscriber, error) {
+	cfg := kafka.SubscriberConfig{Brokers: p.Brokers, Group: topic, Concurrency: 1000, SessionTimeout: sessionTimeout, DrainTimeout: time.Second}
+	if topic == single {
+		cfg.Concurrency = 8
+	}
+	return kafka.NewSubscriber(cfg)
+}
+
+func (p part) callAroundWrite(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+	if err := p.callDependency(ctx, millrace.Key(msg), beforeWrite); err != nil {
+		return err
+	}
+	if _, err := takeEffect(ctx, tx, fragile, 2003, msg); err != nil {
+		return err
+	}
+	return p.callDependency(ctx, millrace.Key(msg), afterWrite)
 }
 
 // takeEffect records the messages and returns their keys. One event in failEvery

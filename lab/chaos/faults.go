@@ -16,6 +16,8 @@ import (
 const (
 	postgres = "postgres"
 	broker   = "kafka"
+	// callee is the service that the fragile handler calls.
+	callee = "dependency"
 )
 
 var (
@@ -29,11 +31,15 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add := func(kind string, lasts time.Duration, do func(*system, context.Context, fault) error, holds ...string) {
 		cards = append(cards, fault{kind: kind, lasts: lasts, do: do, holds: holds})
 	}
-	for _, name := range everyProcess {
+	oneOf := func(names []string) string { return names[random.IntN(len(names))] }
+	victims := everyProcess
+	if round == 0 { // one of each sort, which keeps a quick run short
+		victims = append([]string{oneOf(consumers), oneOf(writers)}, relays...)
+	}
+	for _, name := range victims {
 		add("kill", time.Second, (*system).kill, name)
 		add("freeze", sessionTimeout+time.Second, (*system).freeze, name)
 	}
-	oneOf := func(names []string) string { return names[random.IntN(len(names))] }
 	for _, role := range [][]string{writers, relays, consumers} {
 		add("cut", 0, (*system).cut, oneOf(role))
 		add("stall", sessionTimeout, (*system).stall, oneOf(role))
@@ -49,6 +55,13 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("crash", 0, (*system).crash, postgres)
 	add("crash-async", time.Second, (*system).crashAsync, slices.Concat([]string{postgres}, writers, consumers)...)
 	add("promote", time.Second, (*system).promote, postgres)
+	add("cancel-wait", 1500*time.Millisecond, (*system).cancelWait, postgres)
+	add("read-only", time.Second, (*system).readOnly, slices.Concat([]string{postgres}, relays, consumers)...)
+	add("orchestrator-outage", 200*time.Millisecond, (*system).orchestratorOutage, orchestrator)
+	add("slow-handler", 300*time.Millisecond, (*system).slowHandler, callee)
+	add("hung-handler", 300*time.Millisecond, (*system).hungHandler, callee)
+	add("locked-rows", 300*time.Millisecond, (*system).lockedRows, callee, postgres)
+	add("failing-dependency", 8*time.Second, (*system).failingDependency, callee)
 	add("broker-crash", 0, (*system).crashKafka, broker)
 	add("broker-outage", 10*time.Second, (*system).outage, broker)
 	add("add-partitions", 0, (*system).addPartitions, broker)
@@ -93,8 +106,22 @@ func (s *system) cut(_ context.Context, f fault) error {
 	return nil
 }
 
+// stalled holds back the processes' traffic with PostgreSQL. The caller need not hold
+// their names, and waits if another fault has stalled one.
+func (s *system) stalled(names ...string) (resume func()) {
+	var resumes []func()
+	for _, name := range names {
+		resumes = append(resumes, s.processes[name].proxy.Stall())
+	}
+	return func() {
+		for _, resume := range resumes {
+			resume()
+		}
+	}
+}
+
 func (s *system) stall(ctx context.Context, f fault) error {
-	defer s.processes[f.holds[0]].proxy.Stall()()
+	defer s.stalled(f.holds...)()
 	pause.For(ctx, f.lasts)
 	return nil
 }

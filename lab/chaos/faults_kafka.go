@@ -79,14 +79,18 @@ func (s *system) resetOffsets(ctx context.Context, _ fault) error {
 	return s.start(consumers...)
 }
 
-func (s *system) limit(ctx context.Context, bytes int) error {
+func (s *system) configure(ctx context.Context, setting, value string, topics ...string) error {
 	return s.until(ctx, func() error {
-		altered, err := s.admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "max.message.bytes", Value: new(strconv.Itoa(bytes))}}, single)
-		if err != nil {
-			return err
+		altered, err := s.admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: setting, Value: &value}}, topics...)
+		for _, topic := range altered {
+			err = errors.Join(err, topic.Err)
 		}
-		return altered[0].Err
+		return err
 	})
+}
+
+func (s *system) limit(ctx context.Context, bytes int) error {
+	return s.configure(ctx, "max.message.bytes", strconv.Itoa(bytes), single)
 }
 
 // staleLeader freezes the leader while the broker refuses large events. The other relay

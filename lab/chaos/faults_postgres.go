@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
@@ -54,9 +55,61 @@ func (s *system) crashAsync(ctx context.Context, f fault) error {
 	return s.set(ctx, `synchronous_commit = on`)
 }
 
+// readOnly makes new sessions read-only for a while, as a failover to the wrong node
+// does, and has the relays and consumers connect again. Those sessions stay read-only
+// afterwards, and no other fault may close them until work has resumed.
+func (s *system) readOnly(ctx context.Context, f fault) error {
+	if err := s.until(ctx, func() error { return s.exec(ctx, `ALTER ROLE postgres SET default_transaction_read_only = on`) }); err != nil {
+		return err
+	}
+	for _, name := range slices.Concat(relays, consumers) {
+		s.processes[name].proxy.Cut()
+	}
+	pause.For(ctx, f.lasts)
+	if err := s.exec(ctx, `ALTER ROLE postgres RESET default_transaction_read_only`); err != nil {
+		return err
+	}
+	return s.watch(ctx, f, 1, otherHandlers...)
+}
+
 // promote fails over to a synchronous standby. The standby is cut off first, so the
 // primary dies with commits in its WAL that the standby never gets.
 func (s *system) promote(ctx context.Context, f fault) error {
+	return s.failOver(ctx, func(cutOff func()) {
+		cutOff()
+		pause.For(ctx, f.lasts/2)
+	})
+}
+
+// cancelWait is promote, with the commits that wait for the standby cancelled meanwhile.
+// They succeed and their rows are visible, but the promoted standby has none of them.
+func (s *system) cancelWait(ctx context.Context, f fault) error {
+	return s.failOver(ctx, func(cutOff func()) {
+		// This leaves events that the standby has, and whose effects it will not get.
+		resume := s.stalled(consumers...)
+		pause.For(ctx, 500*time.Millisecond)
+		cutOff()
+		resume()
+
+		cancelling, stop := context.WithTimeout(ctx, f.lasts+time.Second)
+		defer stop()
+		var cancelled int64
+		for pause.For(cancelling, 100*time.Millisecond) {
+			// Sessions without a name are the harness's own. A try that fails is made up for by the next.
+			tag, _ := s.db.Exec(cancelling, `SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+				WHERE wait_event = 'SyncRep' AND application_name <> '' AND query_start < now() - $1::interval`, cancelAfter)
+			cancelled += tag.RowsAffected()
+		}
+		s.say("    cancelled %d waits for the standby", cancelled)
+	})
+}
+
+// cancelAfter is how long a commit waits before it is taken to be stuck.
+const cancelAfter = 300 * time.Millisecond
+
+// failOver starts a synchronous standby, and promotes it once lastMoments has returned.
+// That is given the function that cuts the standby off, and must call it.
+func (s *system) failOver(ctx context.Context, lastMoments func(cutOff func())) error {
 	link, err := proxy.Start(s.postgres.Address())
 	if err != nil {
 		return err
@@ -73,7 +126,7 @@ func (s *system) promote(ctx context.Context, f fault) error {
 		return err
 	}
 	// Until it has what was committed before it became synchronous, a failover loses data.
-	pause.For(ctx, f.lasts)
+	pause.For(ctx, time.Second)
 	var before string
 	if err := s.until(ctx, func() error { return s.db.QueryRow(ctx, `SELECT pg_current_wal_lsn()::text`).Scan(&before) }); err != nil {
 		return err
@@ -85,8 +138,8 @@ func (s *system) promote(ctx context.Context, f fault) error {
 		return err
 	}
 
-	resume := link.Stall()
-	pause.For(ctx, f.lasts/2)
+	var resume func()
+	lastMoments(func() { resume = link.Stall() })
 	primary.Close()
 	link.Close()
 	resume()

@@ -5,9 +5,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,9 +21,16 @@ import (
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/devstack"
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/lab/chaos/check"
 	"github.com/millrace-go/millrace/lab/chaos/proxy"
 	"github.com/millrace-go/millrace/outbox"
 )
+
+// orchestrator is the process that runs the express sagas. Only its own fault stops it.
+const orchestrator = "orchestrator"
+
+// alwaysWrites keeps a read-only spell from the sessions that are not Millrace's to heal.
+const alwaysWrites = "&default_transaction_read_only=off"
 
 var (
 	writers   = []string{"writer-1", "writer-2"}
@@ -41,7 +51,13 @@ type system struct {
 	db                  *pgxpool.Pool
 	admin               *kadm.Client
 	processes           map[string]*process
+	dependency          dependency
 	closers             []func()
+
+	mu     sync.Mutex
+	spells []check.Spell
+	// givenUp counts the dead letters that the dependency's outages left.
+	givenUp int
 }
 
 func (s *system) say(format string, args ...any) {
@@ -78,7 +94,11 @@ func (s *system) startKafka(ctx context.Context) (err error) {
 		return err
 	}
 	s.closers = append(s.closers, s.admin.Close)
-	return devstack.CreateTopics(ctx, s.kafka.Brokers, 6, topics...)
+	if err := devstack.CreateTopics(ctx, s.kafka.Brokers, 6, topics...); err != nil {
+		return err
+	}
+	// The checker needs to know when each reply reached the broker.
+	return s.configure(ctx, "message.timestamp.type", "LogAppendTime", replyTopics...)
 }
 
 func (s *system) startPostgres(ctx context.Context) (err error) {
@@ -93,7 +113,7 @@ func (s *system) startPostgres(ctx context.Context) (err error) {
 	if s.toPostgres, err = s.proxy(s.postgres.Address()); err != nil {
 		return err
 	}
-	if s.db, err = pgxpool.New(ctx, s.postgres.URLAt(s.toPostgres.Address())); err != nil {
+	if s.db, err = pgxpool.New(ctx, s.postgres.URLAt(s.toPostgres.Address())+alwaysWrites+"&pool_max_conns=8"); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.db.Close)
@@ -105,11 +125,14 @@ func (s *system) startPostgres(ctx context.Context) (err error) {
 
 func (s *system) startProcesses() error {
 	s.processes = map[string]*process{}
-	for i, name := range everyProcess {
+	service := httptest.NewServer(&s.dependency)
+	s.closers = append(s.closers, service.Close)
+	names := slices.Concat(everyProcess, []string{orchestrator})
+	for i, name := range names {
 		role, variant, _ := strings.Cut(name, "-")
 		p := &process{fail: s.fail, part: part{
 			Name: name, Role: role, Mode: outbox.Mode(variant), Brokers: []string{s.toKafka.Address()},
-			Seed: s.seed + uint64(i)<<32, Rate: s.rate / len(writers), Soak: s.soak > 0,
+			Seed: s.seed + uint64(i)<<32, Rate: s.rate / len(writers), Soak: s.soak > 0, DependencyURL: service.URL,
 		}}
 		var err error
 		if p.proxy, err = s.proxy(s.postgres.Address()); err != nil {
@@ -119,12 +142,15 @@ func (s *system) startProcesses() error {
 			return err
 		}
 		p.DatabaseURL, s.processes[name] = s.postgres.URLAt(p.proxy.Address()), p
+		if role == "writer" {
+			p.DatabaseURL += alwaysWrites
+		}
 		s.closers = append(s.closers, func() {
 			p.stop(syscall.SIGKILL)
 			p.log.Close()
 		})
 	}
-	return s.start(everyProcess...)
+	return s.start(names...)
 }
 
 func (s *system) start(names ...string) error {

@@ -50,6 +50,11 @@ func (s *system) drain(ctx context.Context) error {
 	}
 	var before int64
 	return s.until(ctx, func() error {
+		abandoned, err := letters.Retry(ctx, inbox.Filter{Consumer: "chaos", Error: errDependencyDown.Error()})
+		if err != nil {
+			return err
+		}
+		s.givenUp += abandoned
 		// A message whose process is killed four times in a row is blamed for it.
 		if n, err := letters.Retry(ctx, inbox.Filter{Consumer: "chaos"}); err != nil {
 			return err
@@ -57,7 +62,7 @@ func (s *system) drain(ctx context.Context) error {
 			s.say("retried %d dead letters", n)
 		}
 		var unsent, stored, sagas, seq int64
-		err := s.db.QueryRow(ctx, `SELECT (SELECT count(*) FROM millrace.outbox_pending), (SELECT count(*) FROM millrace.inbox),
+		err = s.db.QueryRow(ctx, `SELECT (SELECT count(*) FROM millrace.outbox_pending), (SELECT count(*) FROM millrace.inbox),
 			(SELECT count(*) FROM millrace.sagas WHERE status NOT IN ('completed', 'compensated')),
 			(SELECT last_value FROM millrace.outbox_seq) + (SELECT sum(turn)::bigint FROM sinks)`).Scan(&unsent, &stored, &sagas, &seq)
 		if err == nil && unsent+stored+sagas > 0 {
@@ -95,9 +100,13 @@ func (s *system) judge(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(stuck, err)
 	}
+	if history.Replies, err = s.replyTimes(ctx); err != nil {
+		return errors.Join(stuck, err)
+	}
+	history.Spells, history.GivenUp = s.spells, s.givenUp
 	report := check.Check(history, growing)
-	s.say("%d events committed, %d effects; %d sagas, of which %d completed and %d compensated",
-		len(history.Written), len(history.Effects), len(history.Sagas), report.Completed, report.Compensated)
+	s.say("%d events committed, %d effects; %d sagas, of which %d completed and %d compensated, %d of them after a timeout",
+		len(history.Written), len(history.Effects), len(history.Sagas), report.Completed, report.Compensated, report.TimedOut)
 	s.say("%d out of order on the topic that got partitions while in use, as is allowed", report.Excused)
 
 	var logs []byte

@@ -29,7 +29,7 @@ var errChangedMind = errors.New("rolled back on purpose")
 // write commits about p.Rate events a second. One transaction in 20 rolls back, and
 // one in 100 stays open for seconds after adding its events.
 func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
-	sagas, err := saga.NewOrchestrator(pool, orchestration, checkout)
+	sagas, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition)
 	if err != nil {
 		return err
 	}
@@ -66,19 +66,16 @@ func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
 		for _, share := range []struct {
 			topic string
 			n     int
-		}{{bulk, each}, {growing, each / 25}, {single, each / 60}} {
+		}{{bulk, each}, {growing, each / 25}, {single, each / 60}, {fragile, each / 100}} {
 			k := keys[share.topic]
-			n := min(max(share.n, 1), k.count)
-			first := k.first + random.IntN(k.count-n+1)
+			n := min(max(share.n, 1), k.count())
+			first := k.from + random.IntN(k.count()-n+1)
 			transact(func(tx pgx.Tx) error { return addEvents(ctx, tx, share.topic, first, n, "SKIP LOCKED") })
 		}
 		if random.IntN(2) == 0 {
 			transact(func(tx pgx.Tx) error {
-				o := order{rand.Int64()}
-				if _, err := checkout.Start(ctx, sagas, tx, o.sagaID(), o); err != nil {
-					return err
-				}
-				return o.log(ctx, tx, "start")
+				_, err := checkout.start(ctx, sagas, tx)
+				return err
 			})
 		}
 	}

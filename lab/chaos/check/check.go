@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Row is an event as it was written, or as it took effect. Turn is its place among
@@ -22,7 +23,14 @@ type Row struct {
 type History struct {
 	Written, Effects []Row
 	// Sagas holds what each saga did: "start", its actions, its undos and how it ended.
-	Sagas map[int64][]string
+	Sagas    map[int64][]string
+	Timeouts []Timeout
+	// Replies holds when the broker first had the answer to each step.
+	Replies map[Step]time.Time
+	Spells  []Spell
+	// GivenUp counts the messages that became dead letters only because something
+	// that their handler calls was down.
+	GivenUp int
 }
 
 // Kind is a way to break a promise.
@@ -36,6 +44,9 @@ const (
 	Disordered Kind = "out of order"
 	Unfinished Kind = "saga not final"
 	Unbalanced Kind = "saga not all or nothing"
+	Impatient  Kind = "saga timed out wrongly"
+	Stalled    Kind = "held back"
+	Abandoned  Kind = "given up in an outage"
 )
 
 // Report is the checker's verdict.
@@ -46,6 +57,8 @@ type Report struct {
 	// Excused counts events out of order on the topic that has no promise of order.
 	Excused                int
 	Completed, Compensated int
+	// TimedOut counts the sagas that were right to time out.
+	TimedOut int
 }
 
 func (r *Report) add(kind Kind, format string, args ...any) {
@@ -87,6 +100,17 @@ func Check(h History, unorderedTopic string) Report {
 	}
 	for _, id := range slices.Sorted(maps.Keys(h.Sagas)) {
 		r.saga(id, h.Sagas[id])
+	}
+	for _, t := range h.Timeouts {
+		r.timeout(t, h.Replies)
+	}
+	for _, spell := range h.Spells {
+		for _, stall := range spell.Stalls() {
+			r.add(Stalled, "%s", stall)
+		}
+	}
+	if h.GivenUp > 0 {
+		r.Violations[Abandoned] = h.GivenUp
 	}
 	return r
 }

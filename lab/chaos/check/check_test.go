@@ -4,6 +4,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -46,6 +47,54 @@ func TestASagaMustEndOnceWithAllOrNothing(t *testing.T) {
 	} {
 		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}, ""))
 	}
+}
+
+func TestASagaMayTimeOutOnlyPastItsDeadlineAndWithoutAReplyInTime(t *testing.T) {
+	t.Parallel()
+	due := time.Unix(1_000, 0)
+	early, late := due.Add(-time.Second), due.Add(time.Second)
+	charge := check.Step{Saga: 1, Name: "charge"}
+	for name, c := range map[string]struct {
+		replies map[check.Step]time.Time
+		ended   time.Time
+		want    check.Kind
+	}{
+		"no reply":                    {nil, late, ""},
+		"a late reply":                {map[check.Step]time.Time{charge: late}, late, ""},
+		"a reply too close to call":   {map[check.Step]time.Time{charge: due.Add(-time.Millisecond)}, late, ""},
+		"only other replies in time":  {map[check.Step]time.Time{{Saga: 1, Name: "reserve"}: early, {Saga: 2, Name: "charge"}: early}, late, ""},
+		"a reply in time":             {map[check.Step]time.Time{charge: early}, late, check.Impatient},
+		"ended before it was overdue": {nil, early, check.Impatient},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := check.History{Timeouts: []check.Timeout{{Step: charge, Due: due, Ended: c.ended}}, Replies: c.replies}
+			requireOnly(t, c.want, check.Check(h, ""))
+		})
+	}
+}
+
+func TestKeysThatFellBehindInASpellFailARunThatEndedWell(t *testing.T) {
+	t.Parallel()
+	for behind, want := range map[int]check.Kind{0: "", 2: "", 3: check.Stalled, 20: check.Stalled} {
+		spell := check.Spell{Name: "hung-handler"}
+		for range 100 { // a topic that is ahead makes up for no other
+			spell.Keys = append(spell.Keys, check.Progress{Topic: "ahead", Written: 5, Handled: 9})
+		}
+		for key := range 20 {
+			progress := check.Progress{Topic: "t", Written: 5, Handled: 5}
+			if key < behind {
+				progress.Handled--
+			}
+			spell.Keys = append(spell.Keys, progress)
+		}
+		requireOnly(t, want, check.Check(check.History{Spells: []check.Spell{spell}}, ""))
+	}
+}
+
+func TestAnOutageMustLeaveNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	requireOnly(t, check.Abandoned, check.Check(check.History{GivenUp: 1}, ""))
 }
 
 func requireOnly(t *testing.T, kind check.Kind, report check.Report) {

@@ -17,6 +17,10 @@ func Load(ctx context.Context, conn *pgx.Conn) (History, error) {
 				return err
 			}
 		}
+		timeouts, _ := tx.Query(ctx, `SELECT id, step, due, ended FROM saga_timeouts JOIN saga_dues USING (id, step) ORDER BY id`)
+		if h.Timeouts, err = pgx.CollectRows(timeouts, pgx.RowToStructByPos[Timeout]); err != nil {
+			return err
+		}
 		var id int64
 		var what string
 		rows, _ := tx.Query(ctx, `SELECT id, what FROM saga_log ORDER BY n`)
