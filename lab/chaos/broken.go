@@ -56,7 +56,9 @@ func runBroken(ctx context.Context, opts options) error {
 	for _, b := range breakages {
 		names = append(names, b.name)
 	}
-	if slices.Equal(opts.without, []string{"all"}) {
+	// "make chaos-broken" gives "all", and ARGS may then name some.
+	opts.without = slices.DeleteFunc(opts.without, func(name string) bool { return name == "all" })
+	if len(opts.without) == 0 {
 		opts.without = names
 	}
 	var verdicts []string
