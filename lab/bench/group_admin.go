@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -34,6 +35,8 @@ var adminPages = []struct{ name, query, want string }{
 
 const slowest unit = "ms slowest"
 
+const adminUser = "bench"
+
 func init() {
 	g := group{name: "admin", rank: 78, optional: true}
 	add := func(name string, prepare func(*trial, *admin.Admin) (call, error)) {
@@ -43,7 +46,8 @@ func init() {
 	add("scrape", callScrape)
 	for _, page := range adminPages {
 		add("page/"+page.name, func(t *trial, a *admin.Admin) (call, error) {
-			pages, err := dashboard.New(a, dashboard.Config{})
+			password := rand.Text()
+			pages, err := dashboard.New(a, dashboard.Config{Auth: dashboard.BasicAuth(adminUser, password)})
 			if err != nil {
 				return nil, err
 			}
@@ -52,7 +56,7 @@ func init() {
 				server.Close()
 				return nil
 			})
-			return func(ctx context.Context) error { return fetch(ctx, server, page.query, page.want) }, nil
+			return func(ctx context.Context) error { return fetch(ctx, server, password, page.query, page.want) }, nil
 		})
 	}
 	register(g)
@@ -109,11 +113,12 @@ func callScrape(t *trial, _ *admin.Admin) (call, error) {
 	}, err
 }
 
-func fetch(ctx context.Context, server *httptest.Server, query, want string) error {
+func fetch(ctx context.Context, server *httptest.Server, password, query, want string) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/"+query, nil)
 	if err != nil {
 		return err
 	}
+	req.SetBasicAuth(adminUser, password)
 	resp, err := server.Client().Do(req)
 	if err != nil {
 		return err
