@@ -23,6 +23,7 @@
 // nacked message comes again after a growing delay, and holds back only its key.
 // An offset is committed once all before it are acked, so delivery is at least
 // once: after a crash or a rebalance, acked messages can come again.
+// A batch handler of package middleware gets several messages of a key at once.
 //
 // Each handler of a topic needs its own Subscriber with its own Group. Handlers of
 // different topics can share one.

@@ -11,7 +11,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/outbox"
@@ -119,4 +121,66 @@ func (l backlog) drain(b *testing.B, topics []string, subscriber func(group stri
 		require.NoError(b, <-stopped)
 	}
 	b.ReportMetric(float64(b.N*l.messages)/b.Elapsed().Seconds(), "messages/s")
+}
+
+// BenchmarkBatches reads a backlog as a batch handler does, 500 messages at a time and
+// several of a key, beside a plain franz-go loop. Run it with -benchtime 1x or more.
+func BenchmarkBatches(b *testing.B) {
+	for _, load := range []backlog{
+		{name: "256B", messages: 300_000, topics: 1, keys: 10_000, payload: 256},
+		{name: "hot-key", messages: 300_000, topics: 1, keys: 1, payload: 256},
+	} {
+		b.Run(load.name, func(b *testing.B) {
+			brokers, topics := load.fill(b)
+			for _, side := range []struct {
+				name string
+				read func(b *testing.B, brokers []string, topic string)
+			}{{"millrace", load.readBatches}, {"franz-go", load.readPolls}} {
+				b.Run(side.name, func(b *testing.B) {
+					b.ReportAllocs()
+					b.StopTimer()
+					for range b.N {
+						side.read(b, brokers, topics[0])
+					}
+					b.ReportMetric(float64(b.N*load.messages)/b.Elapsed().Seconds(), "messages/s")
+				})
+			}
+		})
+	}
+}
+
+func (l backlog) readBatches(b *testing.B, brokers []string, topic string) {
+	const size = 500
+	sub, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, Group: testenv.Name(b)})
+	require.NoError(b, err)
+	defer sub.Close()
+	messages, err := sub.Subscribe(b.Context(), topic)
+	require.NoError(b, err)
+	var batch []*message.Message
+	for range l.messages {
+		msg := <-messages
+		b.StartTimer()
+		delivery := flow.From(msg.Context())
+		delivery.Widen(2 * size)
+		delivery.Next()
+		batch = append(batch, msg)
+		if len(batch) == size {
+			for _, done := range batch {
+				done.Ack()
+			}
+			batch = batch[:0]
+		}
+	}
+	b.StopTimer()
+}
+
+func (l backlog) readPolls(b *testing.B, brokers []string, topic string) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumerGroup(testenv.Name(b)), kgo.ConsumeTopics(topic))
+	require.NoError(b, err)
+	defer client.Close()
+	for read := 0; read < l.messages; {
+		read += client.PollRecords(b.Context(), 500).NumRecords()
+		b.StartTimer()
+	}
+	b.StopTimer()
 }

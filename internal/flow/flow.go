@@ -13,10 +13,12 @@
 //     is out has been acked or nacked. It then waits a little, and starts again from
 //     the nacked message. All later ones come again too, even if they were acked.
 //   - Every message that is out counts against the limit that [Delivery.Widen] raises.
+//     One key gets at most seven eighths of what the other keys leave of that limit.
 //     A consumer that gathers a batch must not wait without end for the batch to fill.
 //   - When it gives up a partition it stops sending, and gives the messages that are
 //     out some time to finish. It then nacks the rest itself, each key's in order,
-//     and ends their contexts.
+//     and ends their contexts. A rebalance waits for that, so a consumer that cannot
+//     work should leave messages in the channel, or nack them, and not hold them.
 //
 // # A consumer that calls Next promises
 //

@@ -10,27 +10,27 @@ import (
 	"github.com/millrace-go/millrace/internal/headers"
 )
 
-// Received is a record read from Kafka. It shares no memory with the fetch that
-// brought it, so one that waits for long keeps nothing else alive.
+// Received is a record read from Kafka.
 type Received struct {
 	Key string
+	// Payload is the only part that shares memory with the fetch that brought the record.
+	Payload []byte
 	// metadata holds the headers, and then what a subscriber adds, packed by
 	// [headers.Append]. One string is one allocation, and gives the garbage collector
 	// nothing to follow, however many records are read ahead.
 	metadata string
 	entries  int
-	payload  []byte
 }
 
 // Size returns the bytes that the record holds.
-func (r *Received) Size() int { return len(r.metadata) + len(r.payload) }
+func (r *Received) Size() int { return len(r.metadata) + len(r.Payload) }
 
 // smallMap is how many entries a map takes before it first grows.
 const smallMap = 8
 
 // CopyTo fills a new message. Nothing that a handler does to it shows in the next.
 func (r *Received) CopyTo(msg *message.Message) {
-	msg.Payload = bytes.Clone(r.payload)
+	msg.Payload = bytes.Clone(r.Payload)
 	if r.entries > smallMap {
 		msg.Metadata = make(message.Metadata, r.entries)
 	}
@@ -76,7 +76,7 @@ func (d *Decoder) Header(name string, value []byte) {
 	}
 }
 
-// Record returns a copy of the record, with its key, time and position as metadata.
+// Record returns the record, with its key, time and position as metadata.
 func (d *Decoder) Record(origin Origin, key, payload []byte) Received {
 	var text [128]byte
 	if !d.hasTime {
@@ -91,7 +91,7 @@ func (d *Decoder) Record(origin Origin, key, payload []byte) Received {
 		d.Header(MetaKey, key)
 	}
 
-	r := Received{metadata: string(d.packed), entries: d.entries, payload: bytes.Clone(payload)}
+	r := Received{metadata: string(d.packed), entries: d.entries, Payload: payload}
 	// The key was packed last.
 	r.Key = r.metadata[len(r.metadata)-len(key):]
 	*d = Decoder{packed: d.packed[:0]}

@@ -16,11 +16,11 @@ func messageOf(r wire.Received) *message.Message {
 	return msg
 }
 
-func TestARecordOutlivesItsFetchAndWhatHandlersDoToIt(t *testing.T) {
+func TestARecordOutlivesItsDecoderAndWhatHandlersDoToIt(t *testing.T) {
 	fetch := []byte("xyz")
 	var decoder wire.Decoder
 	decoder.Header("tenant", fetch[:1])
-	record := decoder.Record(wire.Origin{}, fetch[:2], fetch)
+	record := decoder.Record(wire.Origin{}, fetch[:2], []byte("xyz"))
 	clear(messageOf(record).Payload)
 	clear(fetch)
 	decoder.Record(wire.Origin{}, []byte("another key"), nil)

@@ -7,6 +7,9 @@
 // carry the key, time and position in metadata as package kafka does, so the two
 // can be mixed freely.
 //
+// The Subscriber also reports records that expired unread, commits past transaction
+// markers, and gives up a partition although its message is not acked.
+//
 // For TLS, SASL or anything else, pass a sarama.Config. It is copied, and the
 // safe settings override it.
 //

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 const firstNackDelay = 50 * time.Millisecond
@@ -84,8 +85,12 @@ func (d *dispatcher) add(id int32, tasks []*task, end kgo.EpochOffset) {
 
 // send sends messages to out until shutDown.
 func (d *dispatcher) send(out chan<- *message.Message) {
-	for next := d.start(); next != nil; next = d.start() {
-		next.task.record.CopyTo(next.msg)
+	for {
+		next, record := d.start()
+		if next == nil {
+			return
+		}
+		record.CopyTo(next.msg)
 		select {
 		case out <- next.msg:
 		case <-next.assignment.stopping:
@@ -94,9 +99,9 @@ func (d *dispatcher) send(out chan<- *message.Message) {
 	}
 }
 
-// start waits until a task may start, and returns its delivery. It returns nil after
-// shutDown.
-func (d *dispatcher) start() *delivery {
+// start waits until a task may start, and returns its delivery and its record, which
+// may be read without mu. It returns nil after shutDown.
+func (d *dispatcher) start() (*delivery, wire.Received) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for !d.closed {
@@ -110,9 +115,9 @@ func (d *dispatcher) start() *delivery {
 		if previous == nil {
 			go d.watch(t.delivery)
 		}
-		return t.delivery
+		return t.delivery, t.record
 	}
-	return nil
+	return nil, wire.Received{}
 }
 
 // watch settles a key's messages in order, from first until none is out.

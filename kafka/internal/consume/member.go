@@ -16,7 +16,6 @@ import (
 
 	"github.com/millrace-go/millrace/internal/expiry"
 	"github.com/millrace-go/millrace/internal/pause"
-	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // markInterval is how often the client is told which offsets it may commit.
@@ -29,7 +28,7 @@ type member struct {
 	logger     *slog.Logger
 	expired    *expiry.Reporter
 	fetchLimit *fetchLimit
-	decoder    wire.Decoder
+	intake     intake
 	dispatcher *dispatcher
 	// end makes the member drain and leave its group.
 	end          context.CancelFunc
@@ -109,6 +108,7 @@ func (m *member) poll(ctx context.Context) {
 		return
 	}
 	m.fetchLimit.polled()
+	m.intake.copyBorrowed(&m.dispatcher.mu)
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 		m.fetchFailed(p.Partition, p.Err)
 		if len(p.Records) == 0 {
@@ -117,7 +117,7 @@ func (m *member) poll(ctx context.Context) {
 		// The log may have been cut again since these records were read from it.
 		m.skipExpired(p.Partition, min(p.LogStartOffset, p.Records[0].Offset))
 		last := p.Records[len(p.Records)-1]
-		m.dispatcher.add(p.Partition, m.tasks(p.Records), kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1})
+		m.dispatcher.add(p.Partition, m.intake.tasks(p.Records), kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1})
 	})
 }
 
@@ -133,27 +133,6 @@ func (m *member) fetchFailed(partition int32, err error) {
 	default:
 		m.logger.Error("kafka: cannot consume; trying again", "partition", partition, "err", err)
 	}
-}
-
-// tasks copies records out of their fetch, and leaves out transaction markers.
-func (m *member) tasks(records []*kgo.Record) []*task {
-	tasks := make([]*task, 0, len(records))
-	for _, r := range records {
-		if r.Attrs.IsControl() {
-			continue
-		}
-		for _, h := range r.Headers {
-			m.decoder.Header(h.Key, h.Value)
-		}
-		origin := wire.Origin{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp}
-		record := m.decoder.Record(origin, r.Key, r.Value)
-		tasks = append(tasks, &task{
-			record:   record,
-			position: kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset},
-			cost:     taskOverhead + record.Size(),
-		})
-	}
-	return tasks
 }
 
 // warnIfMissing logs a misspelt topic, for which franz-go waits in silence. It first

@@ -58,6 +58,8 @@ var lastOrder atomic.Uint64
 type partition struct {
 	id             int32
 	oldest, newest *task
+	// unsorted is the oldest task that has no key yet. No later one has.
+	unsorted *task
 	// end is the position after all that has been read. Its offset is negative until a
 	// record is read or the group's committed offset is known.
 	end  kgo.EpochOffset
@@ -80,7 +82,23 @@ func (p *partition) append(t *task) {
 		p.oldest = t
 	}
 	p.newest = t
+	if p.unsorted == nil {
+		p.unsorted = t
+	}
+}
 
+// fillLine sorts tasks into their keys until the head of the line is the task that has
+// waited longest among those that may start. Sorting no sooner than that keeps the
+// map and the heap small, however much has been read ahead.
+func (p *partition) fillLine() {
+	for p.unsorted != nil && !p.stopped && (len(p.line) == 0 || p.line[0].turn > p.unsorted.turn) {
+		p.sort(p.unsorted)
+		p.unsorted = p.unsorted.newer
+	}
+}
+
+// sort makes t the last task of its key.
+func (p *partition) sort(t *task) {
 	k := p.keys[t.record.Key]
 	if k == nil {
 		k = &key{partition: p, order: lastOrder.Add(1), first: t}
@@ -113,8 +131,9 @@ func (p *partition) finish(t *task) {
 	if t.follower == nil {
 		delete(p.keys, t.record.Key)
 	}
-	// Whoever still holds t must not keep a chain of others alive.
+	// Whoever still holds t must not keep a chain of others alive, or a fetch.
 	t.older, t.newer, t.follower = nil, nil, nil
+	t.record.Payload = nil
 }
 
 // offer puts a key in line if its next task may start.

@@ -43,7 +43,7 @@ func (s *schedule) remove(p *partition) {
 	s.budget.partitions.Add(-1)
 	s.budget.used.Add(-int64(p.cost))
 	// Timers may hold p for a while, and must not keep its records alive.
-	p.oldest, p.newest, p.keys = nil, nil, nil
+	p.oldest, p.newest, p.unsorted, p.keys = nil, nil, nil, nil
 }
 
 // add takes what was read from p up to end. The end is further than the last task if
@@ -91,6 +91,7 @@ func (s *schedule) nextPartition() *partition {
 	var best *partition
 	idle := 0
 	for _, p := range s.partitions {
+		p.fillLine()
 		if p.out == 0 {
 			idle++
 		}
@@ -159,5 +160,8 @@ func (s *schedule) overfull() bool {
 // anyWaitsForRecords reports whether a poll could let a task start sooner. It cannot
 // while every partition that it would add to has keys in line.
 func (s *schedule) anyWaitsForRecords() bool {
-	return slices.ContainsFunc(s.partitions, func(p *partition) bool { return !p.paused && len(p.line) == 0 })
+	return slices.ContainsFunc(s.partitions, func(p *partition) bool {
+		p.fillLine()
+		return !p.paused && len(p.line) == 0
+	})
 }

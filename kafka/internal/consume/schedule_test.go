@@ -30,6 +30,7 @@ type scheduleModel struct {
 	log   map[*partition][]*task
 	end   map[*partition]int64
 	state map[*task]taskState
+	home  map[*task]*partition
 	// due holds the keys for which settle has asked for a retry.
 	due []*key
 }
@@ -45,7 +46,7 @@ func (m *scheduleModel) tasks(p *partition, states ...taskState) (tasks []*task)
 
 // ofKey returns the tasks that have t's key.
 func (m *scheduleModel) ofKey(t *task, states ...taskState) []*task {
-	return slices.DeleteFunc(m.tasks(t.key.partition, states...), func(other *task) bool { return other.record.Key != t.record.Key })
+	return slices.DeleteFunc(m.tasks(m.home[t], states...), func(other *task) bool { return other.record.Key != t.record.Key })
 }
 
 func (m *scheduleModel) allOut() (tasks []*task) {
@@ -97,6 +98,9 @@ func (m *scheduleModel) addSome(t *rapid.T) {
 	}
 	m.add(p, tasks, kgo.EpochOffset{Offset: m.end[p]})
 	m.log[p] = append(m.log[p], tasks...)
+	for _, added := range tasks {
+		m.home[added] = p
+	}
 }
 
 func (m *scheduleModel) startSome(t *rapid.T) {
@@ -187,7 +191,9 @@ func (m *scheduleModel) check(t *rapid.T) {
 		keys, orders := map[string]bool{}, map[uint64]bool{}
 		for _, task := range unfinished {
 			costs[p] += task.cost
-			keys[task.record.Key], orders[task.key.order] = true, true
+			if task.key != nil {
+				keys[task.record.Key], orders[task.key.order] = true, true
+			}
 		}
 		require.Len(t, p.keys, len(keys), "a finished key is remembered")
 		require.Len(t, orders, len(keys))
@@ -205,6 +211,7 @@ func TestScheduleAgreesWithItsModel(t *testing.T) {
 			schedule: schedule{concurrency: rapid.IntRange(1, 17).Draw(t, "concurrency"), budget: NewBudget(200)},
 			log:      map[*partition][]*task{},
 			end:      map[*partition]int64{},
+			home:     map[*task]*partition{},
 			state:    map[*task]taskState{},
 		}
 		for id := range rapid.Int32Range(1, 3).Draw(t, "partitions") {
