@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 // Config names a consumer. Only Consumer is required.
@@ -53,7 +54,7 @@ var ErrTooOld = claims.ErrTooOld
 // at is when the event happened, and must be the same in each delivery. With the
 // zero time the claim is never pruned, since a late repeat would look new.
 func (c *Claims) Claim(ctx context.Context, tx pgx.Tx, id string, at time.Time) (bool, error) {
-	if id == "" {
+	if wire.IsUnsetID(id) {
 		return false, fmt.Errorf("dedup: %w", ErrNoID)
 	}
 	event := claims.NewEvent(id, at)

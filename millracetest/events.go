@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/bom"
 	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -127,10 +128,11 @@ func canonical(payload []byte) string {
 	if payload == nil {
 		return "(a tombstone)"
 	}
-	decoder := json.NewDecoder(bytes.NewReader(payload))
+	text := bom.Trim(payload)
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	var value any
-	if !json.Valid(payload) || decoder.Decode(&value) != nil {
+	if !json.Valid(text) || decoder.Decode(&value) != nil {
 		return string(payload)
 	}
 	sorted, _ := json.Marshal(value) // it was just decoded

@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/millrace-go/millrace/internal/bom"
 )
 
 // Line shows as escapes whatever in s is not visible text: what a terminal would act
@@ -136,7 +138,7 @@ func Payload(payload []byte) (text, note string) {
 		kind, shown = "binary", shown[:min(len(shown), maxPayload/16)]
 		text = hex.Dump(shown)
 	// Indenting grows with the square of the depth, so deep JSON is left as it is.
-	case bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) < 1000 && json.Indent(&indented, shown, "", "  ") == nil:
+	case bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) < 1000 && json.Indent(&indented, bom.Trim(shown), "", "  ") == nil:
 		kind, text = "JSON", Lines(indented.String())
 	default:
 		text = Lines(string(shown))

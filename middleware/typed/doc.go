@@ -15,5 +15,6 @@
 //	handle, err := typed.Handler(typed.Config{}, typed.On(placed, reserve))
 //
 // An event that cannot be understood is never guessed at or dropped. It becomes a
-// dead letter, which holds back its key until it is retried or discarded.
+// dead letter, which holds back its key until it is retried or discarded. Kafka's
+// tombstones go to [OnTombstone].
 package typed

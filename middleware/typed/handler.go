@@ -65,7 +65,8 @@ func On[T, E any](t Type[E], fn func(ctx context.Context, tx T, event E) error) 
 
 // find returns the declared version that a header names.
 func (t Type[E]) find(header string) (version int, err error) {
-	if header = strings.TrimSpace(header); header != "" {
+	header = headerText(header)
+	if header != "" {
 		version, err = strconv.Atoi(header)
 	}
 	var problem string
@@ -83,6 +84,24 @@ func (t Type[E]) find(header string) (version int, err error) {
 		ErrUnknownVersion, t.name, problem, t.versions)
 }
 
+// OnTombstone routes records without a payload, which delete their key, to fn.
+//
+// Without this route a tombstone that has no type is passed over, and one of a type
+// that has a route is unreadable.
+func OnTombstone[T any](fn func(ctx context.Context, tx T, key string) error) Route[T] {
+	r := Route[T]{name: tombstoneRoute}
+	if fn == nil {
+		r.err = errors.New("its handler is nil")
+	}
+	r.handle = func(ctx context.Context, tx T, _ string, _ func(any) error) error {
+		return fn(ctx, tx, millrace.Key(Message(ctx)))
+	}
+	return r
+}
+
+// tombstoneRoute names the route of [OnTombstone]. No header's text starts with a space.
+const tombstoneRoute = " tombstone"
+
 // Handler returns a function, for middleware.Consumer.Handle, that runs the route
 // of each message's millrace.MetaType.
 func Handler[T any](cfg Config, routes ...Route[T]) (func(ctx context.Context, tx T, msg *message.Message) error, error) {
@@ -94,22 +113,42 @@ func Handler[T any](cfg Config, routes ...Route[T]) (func(ctx context.Context, t
 		cfg.Unmarshal = unmarshalJSON
 	}
 	return func(ctx context.Context, tx T, msg *message.Message) error {
-		name := strings.TrimSpace(msg.Metadata[millrace.MetaType])
-		route, known := byName[strings.ToLower(name)]
-		var problem string
-		switch {
-		case name == "":
-			problem = "the message has no header " + millrace.MetaType
-		case known && route.handle == nil, !known && cfg.IgnoreUnknown:
-			return nil
-		case !known:
-			problem = fmt.Sprintf("%.80q; deploy a handler for it or add it to Config.Ignore, then retry", name)
-		default:
-			decode := func(into any) error { return cfg.Unmarshal(msg.Payload, into) }
-			return route.handle(context.WithValue(ctx, messageKey{}, msg), tx, msg.Metadata[millrace.MetaVersion], decode)
+		route, err := choose(byName, cfg.IgnoreUnknown, msg)
+		if err != nil {
+			return inbox.Permanent(err)
 		}
-		return inbox.Permanent(fmt.Errorf("typed: %w: %s", ErrUnknownType, problem))
+		if route.handle == nil {
+			return nil
+		}
+		decode := func(into any) error { return cfg.Unmarshal(msg.Payload, into) }
+		return route.handle(context.WithValue(ctx, messageKey{}, msg), tx, msg.Metadata[millrace.MetaVersion], decode)
 	}, nil
+}
+
+// choose returns a message's route. One without a handler passes the message over.
+func choose[T any](byName map[string]Route[T], ignoreUnknown bool, msg *message.Message) (Route[T], error) {
+	name := headerText(msg.Metadata[millrace.MetaType])
+	if msg.Payload == nil {
+		route, routed := byName[tombstoneRoute]
+		if routed || name == "" {
+			return route, nil
+		}
+	}
+	route, known := byName[strings.ToLower(name)]
+	var problem string
+	switch {
+	case name == "":
+		problem = "the message has no header " + millrace.MetaType
+	case known:
+		return route, nil
+	case isEncoded(name):
+		problem = fmt.Sprintf("%.80q is not plain text; have its producer send the name alone", name)
+	case ignoreUnknown:
+		return route, nil
+	default:
+		problem = fmt.Sprintf("%.80q; deploy a handler for it or add it to Config.Ignore, then retry", name)
+	}
+	return route, fmt.Errorf("typed: %w: %s", ErrUnknownType, problem)
 }
 
 // index folds letter case, or a slip in a producer would be ignored as another type.
@@ -120,7 +159,7 @@ func index[T any](routes []Route[T], ignore []string) (map[string]Route[T], erro
 	}
 	routes = slices.Clone(routes)
 	for _, name := range ignore {
-		routes = append(routes, Route[T]{name: strings.TrimSpace(name)})
+		routes = append(routes, Route[T]{name: headerText(name)})
 	}
 	byName := map[string]Route[T]{}
 	for _, r := range routes {

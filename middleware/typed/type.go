@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace-go/millrace/internal/bom"
+	"github.com/millrace-go/millrace/internal/exactjson"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -98,8 +100,9 @@ func isNull(payload []byte) bool { return string(bytes.TrimSpace(payload)) == "n
 
 // unmarshalJSON refuses null, which encoding/json would pass as an event of zeros.
 func unmarshalJSON(payload []byte, into any) error {
+	payload = bom.Trim(payload)
 	if isNull(payload) {
 		return errNull
 	}
-	return json.Unmarshal(payload, into)
+	return exactjson.Unmarshal(payload, into)
 }

@@ -3,6 +3,7 @@ package typed_test
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"encoding/xml"
 	"errors"
 	"math/big"
@@ -50,6 +51,13 @@ func TestWhatBecomesOfEachEvent(t *testing.T) {
 		"one step":            {msg: event("count", "1", "7"), want: []int{7}},
 		"no version, two":     {msg: event("count", "", `"7"`), want: []int{7}},
 		"as typed":            {msg: event(" Count\r\n", " 01\r\n", "7"), want: []int{7}},
+		"in JSON quotes":      {cfg: typed.Config{IgnoreUnknown: true}, msg: event(`"\u0063ount"`, `"1"`, "7"), want: []int{7}},
+		"quoted twice":        {cfg: typed.Config{IgnoreUnknown: true}, msg: event(`"\"count\""`, "1", "7"), want: []int{7}},
+		"in an array":         {cfg: typed.Config{IgnoreUnknown: true}, msg: event(`["count"]`, "1", "7"), err: typed.ErrUnknownType},
+		"in a binary frame":   {cfg: typed.Config{IgnoreUnknown: true}, msg: event("\xa1\x05count", "1", "7"), err: typed.ErrUnknownType},
+		"byte order marks":    {msg: event("\uFEFFcount", "\uFEFF1", "\uFEFF7"), want: []int{7}},
+		"null after a mark":   {msg: event("count", "1", "\uFEFFnull"), err: typed.ErrUnreadable},
+		"bare tombstone":      {msg: message.NewMessage("id", nil)},
 		"added field":         {msg: event("order.placed", "2", `{"cents": 5, "new": 1}`), want: Placed{Cents: 5}},
 		"other encoding":      {cfg: typed.Config{Unmarshal: xml.Unmarshal}, msg: event("count", "1", "<n>7</n>"), want: []int{7}},
 		"ignored":             {cfg: typed.Config{Ignore: []string{"seen"}}, msg: event("seen", "9", "?")},
@@ -62,7 +70,7 @@ func TestWhatBecomesOfEachEvent(t *testing.T) {
 		"not a version":       {msg: event("count", "v1", `"7"`), err: typed.ErrUnknownVersion},
 		"another's payload":   {msg: event("count", "3", "7"), err: typed.ErrUnreadable},
 		"null":                {msg: event("order.placed", "2", " null\n"), err: typed.ErrUnreadable},
-		"tombstone":           {msg: event("order.placed", "2", ""), err: typed.ErrUnreadable},
+		"empty":               {msg: event("order.placed", "2", ""), err: typed.ErrUnreadable},
 		"upcast that refuses": {msg: event("count", "0", `"seven"`), err: typed.ErrUnreadable},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -78,6 +86,41 @@ func TestWhatBecomesOfEachEvent(t *testing.T) {
 			require.Equal(t, c.err != nil, queue.Policy{MaxAttempts: 2}.Judge(1, err).Dead)
 		})
 	}
+}
+
+func TestTombstonesGoToTheirRoute(t *testing.T) {
+	t.Parallel()
+	onPlaced := typed.On(placed, func(context.Context, *[]string, Placed) error { return nil })
+	handle, err := typed.Handler(typed.Config{}, onPlaced, typed.OnTombstone(func(_ context.Context, deleted *[]string, key string) error {
+		*deleted = append(*deleted, key)
+		return nil
+	}))
+	require.NoError(t, err)
+	bare, withType := event("", "", ""), event("order.placed", "2", "")
+	var deleted []string
+	for i, msg := range []*message.Message{bare, withType} {
+		msg.Payload = nil
+		msg.Metadata.Set(millrace.MetaKey, strconv.Itoa(i))
+		require.NoError(t, handle(t.Context(), &deleted, msg))
+	}
+	require.Equal(t, []string{"0", "1"}, deleted)
+
+	handle, err = typed.Handler(typed.Config{}, onPlaced)
+	require.NoError(t, err)
+	require.ErrorIs(t, handle(t.Context(), &deleted, withType), typed.ErrUnreadable, "an event of a handled type is never dropped")
+}
+
+func TestALargeIntegerInAnUntypedFieldKeepsItsDigits(t *testing.T) {
+	t.Parallel()
+	loose := typed.Define[map[string]any]("loose", 0)
+	handle, err := typed.Handler(typed.Config{}, typed.On(loose, func(_ context.Context, got *any, e map[string]any) error {
+		*got = e["id"]
+		return nil
+	}))
+	require.NoError(t, err)
+	var got any
+	require.NoError(t, handle(t.Context(), &got, event("loose", "", `{"id": 1152921504606846977}`)))
+	require.Equal(t, json.Number("1152921504606846977"), got)
 }
 
 func TestAHandlersErrorIsItsOwn(t *testing.T) {

@@ -1,6 +1,7 @@
 package orders
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,7 +33,12 @@ const (
 var name = regexp.MustCompile(`^[\w-]{1,64}$`)
 
 func readRequest(body io.Reader) (req Request, _ error) {
-	decoder := json.NewDecoder(body)
+	// PowerShell and .NET may send a byte order mark, which encoding/json refuses.
+	text := bufio.NewReader(body)
+	if first, _, err := text.ReadRune(); err == nil && first != '\uFEFF' {
+		_ = text.UnreadRune() // It cannot fail after ReadRune.
+	}
+	decoder := json.NewDecoder(text)
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&req)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
