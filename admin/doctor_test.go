@@ -155,7 +155,9 @@ func TestDoctorChecksTopics(t *testing.T) {
 	// Asking did not create the topic, and the window is that of the schema's claims.
 	s.Exec(t, `INSERT INTO {schema}.processed_events VALUES ('brief', 'e', '', now(), now(), now() + interval '1 day')`)
 	require.Equal(t, []string{"absent topic-missing problem", "sound topic-retention warning"}, aboutTopics(admin.DoctorConfig{}))
-	require.Contains(t, aboutTopics(admin.DoctorConfig{DedupWindow: 8 * 24 * time.Hour}), "sound topics ok")
+	// By default a record is kept for 7 days after its segment, of 7 days too, is closed.
+	require.Contains(t, aboutTopics(admin.DoctorConfig{DedupWindow: 8 * 24 * time.Hour}), "sound topic-retention warning")
+	require.Contains(t, aboutTopics(admin.DoctorConfig{DedupWindow: 15 * 24 * time.Hour}), "sound topics ok")
 	require.Contains(t, aboutTopics(admin.DoctorConfig{Relay: outbox.RelayConfig{Format: outbox.FormatDebezium}}), "outbox.event.sound topic-missing problem")
 
 	cluster.Close()

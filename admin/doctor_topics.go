@@ -106,14 +106,17 @@ func checkTopic(t outbox.TopicInfo, dedup window) (found []Finding) {
 	case t.UncleanElection:
 		add("topic-replication", Warning, "allows unclean leader election", loss, "Run "+alter("unclean.leader.election.enable", false)+".")
 	}
-	if t.Retention < 0 || t.Retention > dedup.length {
+	// Kafka deletes a segment only when its newest record has expired.
+	forEver := t.Retention < 0 || t.Segment < 0
+	if forEver || t.Retention+t.Segment > dedup.length {
 		kept := "for ever"
-		if t.Retention > 0 {
-			kept = "for " + display.Age(t.Retention)
+		if !forEver {
+			kept = "for up to " + display.Age(t.Retention+t.Segment) + " (retention.ms plus segment.ms)"
 		}
+		limits := fmt.Sprint((dedup.length / 2).Milliseconds(), ",segment.ms=", (dedup.length / 4).Milliseconds())
 		add("topic-retention", Warning, "keeps records "+kept+", longer than the dedup window",
 			fmt.Sprintf("Repeats are recognised by claims, and %s for %s. An older record that is read again becomes a dead letter.", dedup.whose, display.Age(dedup.length)),
-			"Raise Retention in the middleware.Config of its consumers above the topic's, or run "+alter("retention.ms", (dedup.length/2).Milliseconds())+".")
+			"Raise Retention in the middleware.Config of its consumers above the topic's, or run "+alter("retention.ms", limits)+".")
 	}
 	if found == nil {
 		add("topics", OK, "is sound", "", "")
