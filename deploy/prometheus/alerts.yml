@@ -121,3 +121,13 @@ groups:
         annotations:
           summary: '{{ $labels.job }} keeps failing to {{ $labels.chore }}.'
           action: Search its log for "could not {{ $labels.chore }}".
+
+      # A consumer often finds the loss before its first scrape, so a new series counts too.
+      - alert: MillraceRecordsExpired
+        expr: >-
+          sum by (database, group, topic) (increase(millrace_kafka_expired_total[1h])) > 0
+          or sum by (database, group, topic) (millrace_kafka_expired_total unless millrace_kafka_expired_total offset 1h) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted records of {{ $labels.topic }} before {{ $labels.group }} read them.
+          action: Search the consumer's log for "deleted before they were read", and send those events again.

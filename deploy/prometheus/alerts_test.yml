@@ -218,3 +218,23 @@ tests:
             exp_annotations:
               summary: orders keeps failing to prune sagas.
               action: Search its log for "could not prune sagas".
+
+  - name: records expire unread, in a running consumer and before a new one's first scrape
+    interval: 1m
+    input_series:
+      - {series: 'millrace_kafka_expired_total{group="billing", topic="orders"}', values: '0x89 8x90'}
+      - {series: 'millrace_kafka_expired_total{group="stock", topic="orders"}', values: '_x90 8x90'}
+    alert_rule_test:
+      - {alertname: MillraceRecordsExpired, eval_time: 80m, exp_alerts: []}
+      - alertname: MillraceRecordsExpired
+        eval_time: 92m
+        exp_alerts:
+          - exp_labels: {severity: critical, group: billing, topic: orders}
+            exp_annotations:
+              summary: Kafka deleted records of orders before billing read them.
+              action: Search the consumer's log for "deleted before they were read", and send those events again.
+          - exp_labels: {severity: critical, group: stock, topic: orders}
+            exp_annotations:
+              summary: Kafka deleted records of orders before stock read them.
+              action: Search the consumer's log for "deleted before they were read", and send those events again.
+      - {alertname: MillraceRecordsExpired, eval_time: 160m, exp_alerts: []}

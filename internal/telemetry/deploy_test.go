@@ -3,6 +3,7 @@ package telemetry_test
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"maps"
 	"os"
 	"regexp"
@@ -13,6 +14,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+
+	"github.com/millrace-go/millrace/internal/expiry"
 )
 
 const (
@@ -31,6 +34,7 @@ func read(t *testing.T, path string) string {
 // exported makes every instrument record, and returns each metric's labels.
 func exported(r *rig) map[string][]string {
 	r.gauges()
+	expiry.NewReporter(slog.New(slog.DiscardHandler), "billing", "orders").Report(0, 2, 5)
 	r.relay(r.broker)
 	r.consume(func(_ context.Context, _ pgx.Tx, msg *message.Message) error {
 		if msg.UUID == "bad" {
