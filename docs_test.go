@@ -182,7 +182,7 @@ func findExcerpt(excerpt, file []string) error {
 func TestTheGuaranteesNameTestsThatExist(t *testing.T) {
 	t.Parallel()
 	var source []byte
-	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go"} {
+	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go", "*/*/*/*_test.go"} {
 		files, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		for _, file := range files {

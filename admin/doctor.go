@@ -118,9 +118,20 @@ func (a *Admin) checkWriters(ctx context.Context, status Status, old time.Durati
 
 func (a *Admin) checkSequence(ctx context.Context) Finding {
 	next, taken, err := a.Outbox.Sequence(ctx)
+	if err != nil {
+		return failed("sequence", err)
+	}
+	altered, err := a.Outbox.SequenceAltered(ctx)
 	switch {
 	case err != nil:
 		return failed("sequence", err)
+	case next > taken && altered:
+		return Finding{
+			Check: "sequence", Level: Problem, Summary: "The sequence has been altered",
+			Cause: "The outbox needs one that counts up by one, with no cache and no end. " +
+				"Writers must skip what they have cached, which slows them and the relay, and are refused where they cannot.",
+			Remedy: a.schema.SQL("Run `ALTER SEQUENCE {schema}.outbox_seq AS bigint INCREMENT 1 CACHE 1 NO MAXVALUE NO CYCLE;`"),
+		}
 	case next > taken:
 		return Finding{Check: "sequence", Level: OK, Summary: "The sequence is ahead of the cursor"}
 	}

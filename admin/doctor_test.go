@@ -76,6 +76,18 @@ func TestDoctorRefusesADurationWithoutItsUnit(t *testing.T) {
 	}
 }
 
+func TestDoctorsRemedyMendsAnAlteredSequence(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	for _, change := range []string{"CACHE 100", "INCREMENT -1", "MAXVALUE 1000 CYCLE"} {
+		s.Exec(t, `ALTER SEQUENCE {schema}.outbox_seq `+change)
+		f := diagnose(t, s.Admin, admin.DoctorConfig{}, "sequence")
+		require.Equal(t, admin.Problem, f.Level, change)
+		s.Exec(t, command(f))
+		require.Equal(t, admin.OK, diagnose(t, s.Admin, admin.DoctorConfig{}, "sequence").Level)
+	}
+}
+
 func TestDoctorsRemedyEndsAnOldWriter(t *testing.T) {
 	t.Parallel()
 	s := scene.New(t)
@@ -102,6 +114,7 @@ func TestDoctorOnAServerOfItsOwn(t *testing.T) {
 	require.Contains(t, f.Remedy, "ALTER SYSTEM SET wal_level = logical")
 
 	db.Exec(t, `BEGIN; SELECT {schema}.enqueue('orders', ''); PREPARE TRANSACTION 'it''s late'`)
+	db.Exec(t, `SELECT pg_sleep(0.002)`) // so that it is older than OldWriter
 	impatient := admin.DoctorConfig{OldWriter: time.Millisecond}
 	db.Exec(t, command(diagnose(t, a, impatient, "writers")))
 	require.Equal(t, admin.OK, diagnose(t, a, impatient, "writers").Level)

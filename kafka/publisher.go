@@ -35,7 +35,7 @@ type PublisherConfig struct {
 	TLS *tls.Config
 	// SASL turns on authentication.
 	SASL SASL
-	// Partitioning defaults to [JavaPartitioning].
+	// Partitioning defaults to the one that a relay's schema has stored, or else to [JavaPartitioning].
 	Partitioning Partitioning
 	// Timeout is how long one call keeps trying before it returns an error.
 	// The default is 10 seconds.
@@ -51,7 +51,8 @@ type PublisherConfig struct {
 // Publisher sends messages to Kafka, idempotently and to all in-sync replicas.
 // It is safe for concurrent use, and concurrent calls share round trips.
 type Publisher struct {
-	producer *produce.Producer
+	producer    *produce.Producer
+	partitioner string
 }
 
 var _ message.Publisher = (*Publisher)(nil)
@@ -78,21 +79,22 @@ func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 	if cfg.MaxRecordBytes > recordBytesCeiling {
 		return nil, fmt.Errorf("MaxRecordBytes is %d: use at most %d", cfg.MaxRecordBytes, recordBytesCeiling)
 	}
-	partitioner, err := cfg.Partitioning.partitioner()
-	if err != nil {
-		return nil, err
+	partitioner, known := partitionerNames[cfg.Partitioning]
+	if !known {
+		return nil, fmt.Errorf("unknown Partitioning %d: use JavaPartitioning or SaramaPartitioning", cfg.Partitioning)
 	}
 	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, cmp.Or(cfg.Logger, slog.Default()))
 	if err != nil {
 		return nil, err
 	}
-	producer, err := produce.New(produce.Config{
-		Options: opts, Partitioner: partitioner, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
+	p := &Publisher{partitioner: partitioner}
+	p.producer, err = produce.New(produce.Config{
+		Options: opts, Partitioner: p.partitionerFor, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{producer: producer}, nil
+	return p, nil
 }
 
 // Publish sends messages and returns nil once the broker has acknowledged them

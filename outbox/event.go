@@ -17,15 +17,15 @@ import (
 )
 
 // MaxEventBytes is the limit on an event's payload and headers together, with
-// each header counted as its name, its value and 8 bytes. It leaves room for the
-// id and the key within the 1 MB that Kafka and its clients take by default.
+// each header counted as its name, its value and 8 bytes. A key's bytes past the
+// first 1,024 count twice, as it is also sent as a header. The limit leaves room
+// for the rest within the 1 MB that Kafka and its clients take by default.
 const MaxEventBytes = 990_000
 
 // The enqueue function in SQL holds events to the same limits.
 const (
-	maxIDBytes  = 255
-	maxKeyBytes = 1024
-	maxHeaders  = 1000
+	maxIDBytes = 255
+	maxHeaders = 1000
 )
 
 // lastDelivery is the last time that RFC 3339 can show. Far enough past it, pgx wraps
@@ -43,7 +43,7 @@ type Event struct {
 	// Topic is required.
 	Topic string
 	// Key orders the event among those of its topic that have the same key.
-	// Events without one have no order.
+	// Events without one have no order. It may be any bytes.
 	Key string
 	// Payload reaches the broker byte for byte. Nil is a Kafka tombstone.
 	Payload []byte
@@ -78,6 +78,11 @@ type row struct {
 
 func (r row) delayed() bool { return r.delay > 0 || !r.deliverAt.IsZero() }
 
+// size is what counts towards MaxEventBytes.
+func (r row) size() int {
+	return len(r.payload) + len(r.headers) + 2*max(len(r.key)-eventlog.ShortKeyBytes, 0)
+}
+
 func (e *Event) row(from cause.Cause) (row, error) {
 	r := row{
 		id: e.ID, topic: e.Topic, key: cmp.Or(e.Key, e.Headers[millrace.MetaKey]),
@@ -90,19 +95,19 @@ func (e *Event) row(from cause.Cause) (row, error) {
 	if r.headers, err = e.packHeaders(from); err != nil {
 		return r, err
 	}
-	switch size := len(r.payload) + len(r.headers); {
+	switch size := r.size(); {
 	case r.topic == "":
 		return r, errors.New("it has no topic")
 	case eventlog.TrimTopic(r.topic) != r.topic:
 		return r, errors.New("its topic starts or ends with white space")
 	case size > MaxEventBytes:
-		return r, fmt.Errorf("its payload and headers take %d bytes, over the limit of %d; store the data elsewhere and send a reference", size, MaxEventBytes)
+		return r, fmt.Errorf("its payload, headers and key take %d bytes, over the limit of %d; store the data elsewhere and send a reference", size, MaxEventBytes)
 	case e.Delay != 0 && !e.DeliverAt.IsZero():
 		return r, errors.New("it has both DeliverAt and Delay; set one")
 	case e.DeliverAt.Before(time.Time{}) || e.DeliverAt.After(lastDelivery):
 		return r, errors.New("its DeliverAt is outside the years 1 to 9999")
 	}
-	return r, cmp.Or(checkText("topic", r.topic, eventlog.MaxTopicBytes), checkText("id", r.id, maxIDBytes), checkText("key", r.key, maxKeyBytes))
+	return r, cmp.Or(checkText("topic", r.topic, eventlog.MaxTopicBytes), checkText("id", r.id, maxIDBytes))
 }
 
 func checkText(field, text string, limit int) error {

@@ -67,7 +67,7 @@ func TestAParkedEventKeepsItsFormat(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.refuseIf(func(string, string) bool { return true })
-	for n, cfg := range []outbox.RelayConfig{debezium, {}} {
+	for n, cfg := range []outbox.RelayConfig{debezium, {Format: outbox.FormatMillrace}} {
 		stop := r.relay(r.broker, cfg)
 		r.commit(aggregate("orders", "order", fmt.Sprint(n)))
 		r.until(fmt.Sprint(`count(*) = `, n+1, ` FROM {schema}.outbox_parked`))

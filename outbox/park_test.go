@@ -89,7 +89,7 @@ func TestAnOutageIsWaitedOutAndNothingCountsAsSent(t *testing.T) {
 			}
 			return down(msg)
 		})
-		stop := r.relay(r.broker, outbox.RelayConfig{Retention: time.Millisecond, DrainTimeout: time.Millisecond})
+		stop := r.relay(r.broker, outbox.RelayConfig{Retention: time.Second, DrainTimeout: time.Millisecond})
 		a, aIDs := numbered("a", "a", 5)
 		b, bIDs := numbered("b", "b", 5)
 		r.commit(a...)

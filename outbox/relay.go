@@ -25,9 +25,10 @@ type RelayConfig struct {
 	Mode Mode
 	// WAL applies to ModeWAL.
 	WAL WALConfig
-	// Format is FormatMillrace if empty.
+	// Format is stored with the schema. If empty it is the stored one, or else FormatMillrace.
 	Format Format
-	// Retention is how long an event stays in the table; 3 days if zero. An event
+	// Retention is how long an event stays in the table, and is at least a second. It
+	// is stored with the schema. If zero it is the stored one, or else 3 days. An event
 	// that is not yet sent stays however old it is.
 	Retention time.Duration
 	// Lease is how long a standby waits for a leader that has died without a
@@ -64,7 +65,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	}
 	source, err := cfg.Mode.source(pool, schema, cfg.WAL)
 	err = errors.Join(err,
-		setting.CheckDuration("Retention", cfg.Retention, time.Millisecond),
+		setting.CheckDuration("Retention", cfg.Retention, time.Second),
 		setting.CheckDuration("Lease", cfg.Lease, minLease),
 		setting.CheckDuration("DrainTimeout", cfg.DrainTimeout, time.Millisecond))
 	if err != nil {
@@ -73,7 +74,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	return &Relay{relay.New(pg.Pgx(pool), schema, publisher, relay.Config{
 		WAL:          source,
 		Format:       format,
-		Retention:    cmp.Or(cfg.Retention, 72*time.Hour),
+		Retention:    cfg.Retention,
 		Lease:        cmp.Or(cfg.Lease, 10*time.Second),
 		DrainTimeout: cmp.Or(cfg.DrainTimeout, 5*time.Second),
 		Logger:       cmp.Or(cfg.Logger, slog.Default()),

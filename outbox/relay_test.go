@@ -212,7 +212,7 @@ func TestRelayWorksWithoutPreparedStatementsAndUnderAStrictDefaultIsolation(t *t
 				r.usePool(cfg)
 
 				r.refuse("refused")
-				r.relay(r.broker, outbox.RelayConfig{Retention: time.Millisecond})
+				r.relay(r.broker, outbox.RelayConfig{Retention: time.Second})
 				slow := r.begin(event("slow", "late"))
 				r.commit(event("k", "refused"), event("k", "behind"), outbox.Event{ID: "tombstone", Topic: "orders"})
 				r.settle()

@@ -36,7 +36,7 @@ func traceAdd(ctx context.Context, events []Event, rows []row) (context.Context,
 	for i := range rows {
 		// Turning tracing on must not take an event over a limit.
 		r := &rows[i]
-		fits := len(r.payload)+len(r.headers)+len(stamp) <= MaxEventBytes && len(events[i].Headers) <= maxHeaders-maxOwnHeaders
+		fits := r.size()+len(stamp) <= MaxEventBytes && len(events[i].Headers) <= maxHeaders-maxOwnHeaders
 		if fits && untraced(events[i]) {
 			r.headers = slices.Concat(r.headers, stamp)
 		}

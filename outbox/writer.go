@@ -7,6 +7,7 @@ import (
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/telemetry"
+	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
 // Writer stores events in the caller's transaction. The zero value is ready to
@@ -23,7 +24,7 @@ const statementBytes = 64 << 20
 // 64 MB of events take one round trip, and no events take none. If one event is
 // invalid, none is stored.
 func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
-	to, err := w.target()
+	schema, err := parseSchema(w.Schema)
 	if err != nil {
 		return err
 	}
@@ -42,13 +43,13 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 			r := &rows[n]
 			size += len(r.id) + len(r.topic) + len(r.key) + len(r.headers) + len(r.payload)
 		}
-		statement, args := to.insert(tx, rows[:n])
-		if _, err := tx.Exec(ctx, statement, args...); err != nil {
+		statement, args := insert(rows[:n])
+		if _, err := tx.Exec(ctx, schema.SQL(statement), args...); err != nil {
 			return fmt.Errorf("outbox: add events on topic %q: %w", rows[0].topic, pg.Explain(err))
 		}
 		rows = rows[n:]
 	}
-	to.written.Raise()
+	eventlog.Written(schema).Raise()
 	return nil
 }
 

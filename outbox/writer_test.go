@@ -232,7 +232,8 @@ func TestGoAndSQLHoldEventsToTheSameLimits(t *testing.T) {
 		{outbox.Event{Topic: "t", DeliverAt: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}, ""},
 		{outbox.Event{Topic: "t", DeliverAt: time.Unix(1_800_000_000_000, 0)}, "outside the years 1 to 9999"},
 		{outbox.Event{Topic: "t", ID: x(256)}, "its id is over the limit of 255 bytes"},
-		{outbox.Event{Topic: "t", Key: x(1025)}, "its key is over the limit of 1024 bytes"},
+		{outbox.Event{Topic: "t", Key: x(1024 + outbox.MaxEventBytes/2)}, ""},
+		{outbox.Event{Topic: "t", Key: x(1025), Payload: make([]byte, outbox.MaxEventBytes-1)}, "take 990001 bytes"},
 		{outbox.Event{Topic: "t", Headers: headers(1001)}, "it has 1001 headers, over the limit of 1000"},
 		{outbox.Event{Topic: "t", Headers: map[string]string{"": "x"}}, "a header has no name"},
 		{outbox.Event{Topic: "t", Headers: map[string]string{millrace.HeaderID: "x"}}, "the header _watermill_message_uuid is reserved"},
@@ -260,8 +261,8 @@ func TestAnInvalidEventStoresNothingAndSparesTheTransaction(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	tx := r.begin()
-	err := r.events.Add(t.Context(), tx, event("k", "fine"), event("\xff", "odd key"))
-	require.ErrorContains(t, err, `event 2 of 2, on topic "orders": its key must be UTF-8`)
+	err := r.events.Add(t.Context(), tx, event("k", "fine"), event("k", "odd id \xff"))
+	require.ErrorContains(t, err, `event 2 of 2, on topic "orders": its id must be UTF-8`)
 	require.NoError(t, tx.Commit(t.Context()))
 	require.Zero(t, r.Int(t, `SELECT count(*) FROM {schema}.outbox`))
 }

@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 	flags.StringSliceVar(&o.topics, "topic", nil, "a `topic` to check, besides those of recent and parked events; may be repeated")
 	flags.Var(&o.window, "dedup-window", "how long consumers keep their claims (default: as this schema's do, or 14d)")
 	flags.Var(&o.oldWriter, "old-writer", "how long a transaction with events may stay open (default 1m)")
-	flags.StringVar(&o.format, "format", string(outbox.FormatMillrace), "the relay's `format`: millrace or debezium")
+	flags.StringVar(&o.format, "format", "", "the relay's `format`: millrace or debezium (default: as stored)")
 	o.wal.register(flags)
 	o.kafka.register(flags)
 	return cmd.Command
@@ -47,7 +47,7 @@ func (o *doctorOptions) run(ctx context.Context, op operation) (err error) {
 		return err
 	}
 	cfg.Relay.Format = outbox.Format(keyword(o.format))
-	if cfg.Relay.Format != outbox.FormatMillrace && cfg.Relay.Format != outbox.FormatDebezium {
+	if cfg.Relay.Format != "" && cfg.Relay.Format != outbox.FormatMillrace && cfg.Relay.Format != outbox.FormatDebezium {
 		return usagef("--format must be millrace or debezium")
 	}
 	if o.kafka.Brokers != "" || len(o.topics) > 0 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,7 +35,8 @@ func relayCommand() *cobra.Command {
 		Short: "Send committed events from the outbox to Kafka",
 		Long: "Send committed events from the outbox to Kafka, each at least once and each key\n" +
 			"in order, until SIGINT or SIGTERM. Outages of either side are waited out.\n" +
-			"Run several for availability: one leads and the others stand by.",
+			"Run several for availability: one leads and the others stand by.\n" +
+			"--retention, --format and --partitioner are stored with the schema, for relays that leave them out.",
 		Example: "  millrace relay --database-url postgres://app@localhost/shop --brokers localhost:9092",
 		Args:    noArguments,
 		RunE:    o.run,
@@ -47,9 +47,9 @@ func relayCommand() *cobra.Command {
 	o.schema.register(flags)
 	o.kafka.register(flags)
 	o.wal.register(flags)
-	flags.StringVar(&o.format, "format", "millrace", "lay records out as this `tool` does: millrace, or debezium (its outbox event router)")
-	flags.StringVar(&o.partitioner, "partitioner", "java", "hash keys as this `client` does: java, or sarama (and watermill-kafka)")
-	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default 3d)")
+	flags.StringVar(&o.format, "format", "", "lay records out as this `tool` does: millrace, or debezium (default: as stored, or millrace)")
+	flags.StringVar(&o.partitioner, "partitioner", "", "hash keys as this `client` does: java, or sarama and watermill-kafka (default: as stored, or java)")
+	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default: as stored, or 3d)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
 	flags.Var(&o.drainTimeout, "drain-timeout", "how long to wait for the broker when stopping")
 	o.monitor.register(flags, "nowhere")
@@ -98,7 +98,7 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 		Schema:       schema,
 		Mode:         mode,
 		WAL:          wal,
-		Format:       outbox.Format(o.format),
+		Format:       outbox.Format(keyword(o.format)),
 		Retention:    time.Duration(o.retention),
 		Lease:        time.Duration(o.lease),
 		DrainTimeout: time.Duration(o.drainTimeout),
@@ -129,7 +129,8 @@ func (o *relayOptions) publisher(logger *slog.Logger) (*kafka.Publisher, error) 
 		return nil, err
 	}
 	cfg.Logger = logger
-	switch strings.ToLower(strings.TrimSpace(o.partitioner)) {
+	switch keyword(o.partitioner) {
+	case "":
 	case "java":
 		cfg.Partitioning = kafka.JavaPartitioning
 	case "sarama":

@@ -9,10 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 func startRelay(t *testing.T, db testenv.Database, brokers, env []string, args ...string) *process {
@@ -81,13 +83,42 @@ func TestRelayPartitionsAsSarama(t *testing.T) {
 	}
 	relay := startRelay(t, db, brokers, nil, "--partitioner", "sarama", "--log-level", "error")
 	for _, record := range consume(t, brokers, topic, 8) {
-		hash := fnv.New32a()
-		hash.Write(record.Key)
-		want := int32(hash.Sum32()) % 6
-		require.Equal(t, max(want, -want), record.Partition)
+		require.Equal(t, saramaPartition(record.Key, 6), record.Partition)
 	}
 	relay.stop(t, syscall.SIGTERM)
 	require.Empty(t, relay.stderr.String())
+}
+
+func TestRelayKeepsThePartitionerAndTheKeysOfItsSchema(t *testing.T) {
+	t.Parallel()
+	db, brokers, topic := testenv.DB(t), testenv.Brokers(t), testenv.Topic(t, 6)
+	first := startRelay(t, db, brokers, nil, "--partitioner", "sarama")
+	first.stderr.await(t, "leading")
+	first.stop(t, syscall.SIGTERM)
+
+	keys := []string{"a", "b", "c", "d", "e", "\x00\x00\x00\x2a", "\xff", strings.Repeat("long", 1000)}
+	require.NoError(t, pgx.BeginFunc(t.Context(), db.Pool, func(tx pgx.Tx) error {
+		var events []outbox.Event
+		for _, key := range keys {
+			events = append(events, outbox.Event{Topic: topic, Key: key})
+		}
+		return outbox.Writer{Schema: db.Schema}.Add(t.Context(), tx, events...)
+	}))
+	plain := startRelay(t, db, brokers, nil)
+	var arrived []string
+	for _, record := range consume(t, brokers, topic, len(keys)) {
+		require.Equal(t, saramaPartition(record.Key, 6), record.Partition)
+		arrived = append(arrived, string(record.Key))
+	}
+	require.ElementsMatch(t, keys, arrived)
+	plain.stop(t, syscall.SIGTERM)
+}
+
+func saramaPartition(key []byte, partitions int32) int32 {
+	hash := fnv.New32a()
+	hash.Write(key)
+	partition := int32(hash.Sum32()) % partitions
+	return max(partition, -partition)
 }
 
 func TestRelayDeletesWhatIsPastRetention(t *testing.T) {

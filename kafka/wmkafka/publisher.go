@@ -26,8 +26,9 @@ type PublisherConfig struct {
 	Brokers []string
 	// Sarama holds further settings, such as TLS and SASL. Start from sarama.NewConfig.
 	Sarama *sarama.Config
-	// Partitioner defaults to the Java client's. Pass sarama.NewHashPartitioner for
-	// a topic that sarama's default has been writing keys to.
+	// Partitioner defaults to the one that a relay's schema has stored, or else to the
+	// Java client's. Pass sarama.NewHashPartitioner for a topic that sarama's default
+	// has been writing keys to.
 	Partitioner sarama.PartitionerConstructor
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
@@ -49,7 +50,7 @@ func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	settings.Producer.Return.Successes = true
 	settings.Producer.Return.Errors = true
 	settings.Producer.MaxMessageBytes = max(settings.Producer.MaxMessageBytes, minMessageBytes)
-	settings.Producer.Partitioner = sarama.NewMurmur2Partitioner
+	settings.Producer.Partitioner = newSchemaPartitioner
 	if cfg.Partitioner != nil {
 		settings.Producer.Partitioner = cfg.Partitioner
 	}
@@ -61,7 +62,7 @@ func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("wmkafka: publisher: %w", err)
 	}
-	return &publisher{inner: inner}, nil
+	return &publisher{inner: inner, partitioner: partitionerName(cfg.Partitioner)}, nil
 }
 
 type publisher struct {
@@ -70,8 +71,12 @@ type publisher struct {
 	mu    sync.RWMutex
 	inner *stock.Publisher
 	// topicErrs holds the error of each topic whose last send was refused.
-	topicErrs sync.Map
+	topicErrs   sync.Map
+	partitioner string
 }
+
+// Partitioner is what a relay stores with its schema.
+func (p *publisher) Partitioner() string { return p.partitioner }
 
 func (p *publisher) Publish(topic string, messages ...*message.Message) error {
 	for _, msg := range messages {
@@ -144,7 +149,7 @@ type marshaler struct{}
 
 func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
 	record := wire.NewRecord(topic, msg)
-	out := &sarama.ProducerMessage{Topic: topic, Headers: make([]sarama.RecordHeader, len(record.Headers))}
+	out := &sarama.ProducerMessage{Topic: topic, Metadata: wire.PartitionerOf(msg.Context()), Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, h := range record.Headers {
 		out.Headers[i] = sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value}
 	}

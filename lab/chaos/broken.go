@@ -35,7 +35,7 @@ type edit struct{ file, old, new string }
 // longFreeze lets the pruner pass the events that are parked meanwhile.
 const longFreeze = "--only=stale-leader --faults=1 --stretch=3"
 
-var noLeaseCheck = edit{"migrations/0001_outbox.sql", "IF NOT leading_relay THEN", "IF false THEN"}
+var noLeaseCheck = edit{"migrations/0009_outbox_keys.sql", "IF NOT holds_lease THEN", "IF false THEN"}
 
 var breakages = []breakage{
 	{"claim", []edit{{

@@ -31,8 +31,8 @@ var ErrClosed = errors.New("kafka: already closed")
 type Config struct {
 	// Options say how to reach the brokers.
 	Options []kgo.Opt
-	// Partitioner is used for records that have a key, by many goroutines at once.
-	Partitioner    kgo.TopicPartitioner
+	// Partitioner returns the one for a call's records that have a key. Many goroutines use it at once.
+	Partitioner    func(context.Context) kgo.TopicPartitioner
 	Timeout        time.Duration
 	MaxRecordBytes int
 }

@@ -27,8 +27,9 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 			defer cluster.Close()
 			require.NoError(t, cluster.CreateTopic("small", 1, map[string]string{"max.message.bytes": "2000"}))
 			pub, err := New(Config{
-				Options: []kgo.Opt{kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.DisableClientMetrics()}, Partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(""),
-				Timeout: 10 * time.Second, MaxRecordBytes: 1 << 20,
+				Options:     []kgo.Opt{kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.DisableClientMetrics()},
+				Partitioner: func(context.Context) kgo.TopicPartitioner { return kgo.StickyKeyPartitioner(nil).ForTopic("") },
+				Timeout:     10 * time.Second, MaxRecordBytes: 1 << 20,
 			})
 			require.NoError(t, err)
 			defer pub.Close()

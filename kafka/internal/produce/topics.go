@@ -31,7 +31,7 @@ const (
 // topic, and because a sender must know the partitions to size its batches.
 type topics struct {
 	client      *kgo.Client
-	partitioner kgo.TopicPartitioner
+	partitioner func(context.Context) kgo.TopicPartitioner
 	// turn spreads records that have no key.
 	turn    atomic.Uint64
 	fetches singleflight.Group
@@ -50,7 +50,7 @@ type topic struct {
 	missingSince time.Time
 }
 
-func newTopics(opts []kgo.Opt, partitioner kgo.TopicPartitioner) (*topics, error) {
+func newTopics(opts []kgo.Opt, partitioner func(context.Context) kgo.TopicPartitioner) (*topics, error) {
 	// The call that asked does the retrying, and keeps the cause to report.
 	client, err := kgo.NewClient(append(slices.Clip(opts), kgo.AllowAutoTopicCreation(), kgo.RequestRetries(1))...)
 	if err != nil {
@@ -69,6 +69,7 @@ func (ts *topics) close() { ts.client.Close() }
 func (ts *topics) route(ctx context.Context, c *call, topicWait time.Duration) *attempt {
 	a := &attempt{ctx: ctx, call: c, indexes: make([]int, 0, len(c.records)), done: make(chan struct{})}
 	// One view of a topic serves the whole attempt, or a key could be split.
+	partitioner := ts.partitioner(ctx)
 	views := map[string]*topic{}
 	var name string
 	var t *topic
@@ -90,7 +91,7 @@ func (ts *topics) route(ctx context.Context, c *call, topicWait time.Duration) *
 		case t.err != nil:
 			c.errs[i] = t.err
 		default:
-			r.Partition = ts.partition(r, t)
+			r.Partition = ts.partition(partitioner, r, t)
 			a.indexes = append(a.indexes, i)
 		}
 	}
@@ -98,9 +99,9 @@ func (ts *topics) route(ctx context.Context, c *call, topicWait time.Duration) *
 	return a
 }
 
-func (ts *topics) partition(r *kgo.Record, t *topic) int32 {
+func (ts *topics) partition(keyed kgo.TopicPartitioner, r *kgo.Record, t *topic) int32 {
 	if r.Key != nil {
-		return int32(ts.partitioner.Partition(r, t.partitions))
+		return int32(keyed.Partition(r, t.partitions))
 	}
 	return t.led[ts.turn.Add(1)%uint64(len(t.led))]
 }

@@ -97,12 +97,14 @@ func (d *Decoder) Scan(row pg.Row) error {
 // Decode adds an event, and keeps none of the slices that it is given.
 func (d *Decoder) Decode(seq int64, createdAt time.Time, id, topic, key, packed, payload []byte) {
 	d.Stored += len(packed) + len(payload)
-	r := wire.Record{ID: string(id), Topic: d.name(topic), Key: d.keep(key), Payload: d.keep(payload)}
-
 	count := 3
-	for range headers.All(packed) {
+	for name, value := range headers.All(packed) {
 		count++
+		if string(name) == millrace.MetaKey {
+			key = value // the key column holds its hash
+		}
 	}
+	r := wire.Record{ID: string(id), Topic: d.name(topic), Key: d.keep(key), Payload: d.keep(payload)}
 	if cap(d.headers)-len(d.headers) < count {
 		d.headers = make([]wire.Header, 0, max(count, min(2*cap(d.headers), 4096)))
 	}
@@ -115,7 +117,9 @@ func (d *Decoder) Decode(seq int64, createdAt time.Time, id, topic, key, packed,
 		d.headers = append(d.headers, wire.Header{Key: millrace.MetaKey, Value: r.Key})
 	}
 	for name, value := range headers.All(packed) {
-		d.headers = append(d.headers, wire.Header{Key: d.name(name), Value: d.keep(value)})
+		if string(name) != millrace.MetaKey {
+			d.headers = append(d.headers, wire.Header{Key: d.name(name), Value: d.keep(value)})
+		}
 	}
 	r.Headers = d.headers[first:len(d.headers):len(d.headers)]
 	d.Add(seq, r)

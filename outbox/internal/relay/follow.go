@@ -103,9 +103,9 @@ func (f *follower) admit(ctx context.Context, events wal.Arrival) error {
 	return nil
 }
 
-// awaitVisible returns once a snapshot sees the transactions: the WAL shows a
-// commit that a failover could still take back. The same snapshot proves the
-// lease, and that the publication has let every earlier event through.
+// awaitVisible returns once a snapshot sees the transactions and a synchronous standby
+// has them: the WAL shows a commit that a failover could still take back. The same snapshot
+// proves the lease, and that the publication has let every earlier event through.
 func (f *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 	for started := time.Now(); time.Since(started) < standbyWait; {
 		var xmax int64
@@ -115,7 +115,8 @@ func (f *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 		checkSetup := f.stream.QueueSetupCheck(b)
 		b.Queue(`SELECT pg_snapshot_xmax(s)::text::bigint, ARRAY(SELECT pg_snapshot_xip(s)::text::bigint)
 			FROM pg_current_snapshot() s`).Scan(&xmax, &running)
-		if err := b.Commit(ctx, f.db); err != nil {
+		allVisible := func() bool { return len(unseen(slices.Clone(xids), xmax, running)) == 0 }
+		if err := b.CommitConfirmed(ctx, f.db, allVisible); err != nil {
 			return fmt.Errorf("check streamed events: %w", err)
 		}
 		if err := checkSetup(); err != nil {

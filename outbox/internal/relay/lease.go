@@ -93,32 +93,46 @@ func (l *lease) keep(ctx context.Context, acquiredAt time.Time, depose func(erro
 	}
 }
 
+const releaseLease = `DELETE FROM {schema}.outbox_lease WHERE token = $1`
+
 // release lets a standby take over without waiting.
 func (l *lease) release(ctx context.Context) error {
 	b := l.schema.Begin()
-	b.Queue(`DELETE FROM {schema}.outbox_lease WHERE token = $1`, l.token)
+	b.Queue(releaseLease, l.token)
 	return b.Commit(ctx, l.db)
 }
 
 // check makes a batch that reads fail unless this relay has the lease.
 func (l *lease) check(b *pg.Batch) {
-	b.Queue(`SELECT {schema}.outbox_require(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1))`, l.token)
+	b.Queue(`SELECT {schema}.outbox_require_lease(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1))`, l.token)
 }
 
 // begin starts a batch that writes. It commits only while this relay has the
 // lease, and such batches take turns.
 func (l *lease) begin() *pg.Batch {
 	b := l.schema.Begin()
-	b.Queue(`SELECT {schema}.outbox_require(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1 FOR UPDATE))`, l.token)
+	b.Queue(`SELECT {schema}.outbox_require_lease(EXISTS (SELECT FROM {schema}.outbox_lease WHERE token = $1 FOR UPDATE))`, l.token)
 	return b
 }
 
-// save stores the position. The row is found through its index, past the old
-// versions that someone's long snapshot keeps alive.
+// save stores the position.
 func (l *lease) save(ctx context.Context, p cursor.Position) error {
+	return l.commitWithPosition(ctx, l.begin(), p)
+}
+
+// saveAndRelease does both in one transaction. Between two, an earlier save that was
+// cancelled on its way could still commit, and move the cursor back.
+func (l *lease) saveAndRelease(ctx context.Context, p cursor.Position) error {
+	b := l.begin()
+	b.Queue(releaseLease, l.token)
+	return l.commitWithPosition(ctx, b, p)
+}
+
+// commitWithPosition finds the cursor's row through its index, past the old
+// versions that someone's long snapshot keeps alive.
+func (l *lease) commitWithPosition(ctx context.Context, b *pg.Batch, p cursor.Position) error {
 	from, to := cursor.Bounds(p.Gaps)
 	var saved int64
-	b := l.begin()
 	b.Queue(`UPDATE {schema}.outbox_cursor
 		SET high = $1, gaps = (SELECT coalesce(range_agg(int8range(lo, hi)), '{}') FROM unnest($2::bigint[], $3::bigint[]) gap(lo, hi))
 		WHERE high = (SELECT max(high) FROM {schema}.outbox_cursor)`, p.High, from, to).Count(&saved)

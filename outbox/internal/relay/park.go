@@ -14,6 +14,9 @@ var parkedBackoff = pause.Backoff{Min: time.Second, Max: time.Minute}
 
 func (s *sender) loadParkedTopics(ctx context.Context) error {
 	b := s.schema.Begin()
+	// In a database that is not in UTF-8, earlier versions parked keys that are now hashed.
+	b.Queue(`UPDATE {schema}.outbox_parked SET key = {schema}.outbox_key(textsend(key)), headers = {schema}.outbox_headers(textsend(key), headers)
+		WHERE getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII') AND key ~ '[^\x01-\x7f]'`)
 	s.queueParkedTopics(b)
 	if err := b.Commit(ctx, s.db); err != nil {
 		return fmt.Errorf("find parked events: %w", err)
@@ -21,7 +24,7 @@ func (s *sender) loadParkedTopics(ctx context.Context) error {
 	return nil
 }
 
-// queueParkedTopics hops through the index from one topic to the next.
+// queueParkedTopics reads one index entry for each topic, however many events it has.
 func (s *sender) queueParkedTopics(b *pg.Batch) {
 	s.parkedTopics = map[string]bool{}
 	b.Queue(`WITH RECURSIVE hop AS (
@@ -45,10 +48,12 @@ func (s *sender) parkBehindParked(ctx context.Context, events eventlog.Page) (ev
 	}
 	ask := map[eventlog.OrderKey]bool{}
 	for i := range events.Records {
-		if r := &events.Records[i]; s.parkedTopics[r.Topic] {
-			if key, keyed := eventlog.OrderKeyOf(r); keyed {
-				ask[key] = true
-			}
+		r := &events.Records[i]
+		if !s.parkedTopics[r.Topic] {
+			continue
+		}
+		if key, keyed := eventlog.OrderKeyOf(r); keyed {
+			ask[key] = true
 		}
 	}
 	if len(ask) == 0 {
@@ -57,12 +62,12 @@ func (s *sender) parkBehindParked(ctx context.Context, events eventlog.Page) (ev
 	held := map[eventlog.OrderKey]bool{}
 	topics, keys := columns(ask)
 	b := s.schema.Begin()
-	b.Queue(`SELECT wanted.* FROM unnest($1::text[], $2::text[]) wanted(topic, key),
-		LATERAL (SELECT FROM {schema}.outbox_parked p WHERE p.topic = wanted.topic AND p.key = wanted.key LIMIT 1) parked`, topics, keys,
+	b.Queue(`SELECT n - 1 FROM unnest($1::text[], $2::bytea[]) WITH ORDINALITY wanted(topic, key, n),
+		LATERAL (SELECT FROM {schema}.outbox_parked p WHERE p.topic = wanted.topic AND p.key = {schema}.outbox_key(wanted.key) LIMIT 1) parked`, topics, keys,
 	).Each(func(row pg.Row) error {
-		var l eventlog.OrderKey
-		err := row.Scan(&l.Topic, &l.Key)
-		held[l] = true
+		var i int
+		err := row.Scan(&i)
+		held[eventlog.OrderKey{Topic: topics[i], Key: string(keys[i])}] = true
 		return err
 	})
 	s.queueParkedTopics(b)
@@ -92,20 +97,21 @@ func (s *sender) park(ctx context.Context, events eventlog.Page, failures []fail
 	}
 	var seqs []int64
 	var topics []string
-	var packed [][]byte
+	var keys, packed [][]byte
 	for _, f := range failures {
 		for _, i := range f.held {
 			r := &events.Records[i]
-			seqs, topics, packed = append(seqs, events.Seqs[i]), append(topics, r.Topic), append(packed, eventlog.StoredHeaders(r))
+			seqs, topics = append(seqs, events.Seqs[i]), append(topics, r.Topic)
+			keys, packed = append(keys, r.Key), append(packed, eventlog.StoredHeaders(r))
 			s.parkedTopics[r.Topic] = true
 		}
 	}
 	b := s.lease.begin()
 	b.Queue(`INSERT INTO {schema}.outbox_parked (seq, created_at, id, topic, key, headers, payload)
-		SELECT seq, created_at, id, sent.topic, key, sent.headers, payload
-		FROM unnest($1::bigint[], $2::text[], $3::bytea[]) sent(seq, topic, headers),
-			LATERAL (SELECT created_at, id, key, payload FROM {schema}.outbox WHERE seq = sent.seq OFFSET 0) logged
-		ON CONFLICT DO NOTHING`, seqs, topics, packed)
+		SELECT seq, created_at, id, sent.topic, {schema}.outbox_key(sent.key), {schema}.outbox_headers(sent.key, sent.headers), payload
+		FROM unnest($1::bigint[], $2::text[], $3::bytea[], $4::bytea[]) sent(seq, topic, key, headers),
+			LATERAL (SELECT created_at, id, payload FROM {schema}.outbox WHERE seq = sent.seq OFFSET 0) logged
+		ON CONFLICT DO NOTHING`, seqs, topics, keys, packed)
 	s.schedule(b, events, failures)
 	if err := b.Commit(ctx, s.db); err != nil {
 		return fmt.Errorf("park events: %w", err)
@@ -146,9 +152,9 @@ func (t *term) schedule(b *pg.Batch, events eventlog.Page, failures []failure) {
 	}
 	topics, keys := columns(byKey)
 	b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = now() WHERE seq = ANY(ARRAY(
-		SELECT seq FROM unnest($1::text[], $2::text[]) wanted(topic, key),
+		SELECT seq FROM unnest($1::text[], $2::bytea[]) wanted(topic, key),
 			LATERAL (SELECT seq, retry_at FROM {schema}.outbox_parked p
-				WHERE p.topic = wanted.topic AND p.key = wanted.key ORDER BY p.topic, p.key, seq LIMIT 1) head
+				WHERE p.topic = wanted.topic AND p.key = {schema}.outbox_key(wanted.key) ORDER BY p.topic, p.key, seq LIMIT 1) head
 		WHERE retry_at IS NULL))`, topics, keys)
 }
 
@@ -190,9 +196,9 @@ var readParked = eventlog.WithinBytes(`SELECT e.* FROM (
 		 ORDER BY p.topic, p.key, p.seq LIMIT $2)
 	) e LIMIT $2`)
 
-func columns(byKey map[eventlog.OrderKey]bool) (topics, keys []string) {
-	for l := range byKey {
-		topics, keys = append(topics, l.Topic), append(keys, l.Key)
+func columns(byKey map[eventlog.OrderKey]bool) (topics []string, keys [][]byte) {
+	for k := range byKey {
+		topics, keys = append(topics, k.Topic), append(keys, []byte(k.Key))
 	}
 	return topics, keys
 }

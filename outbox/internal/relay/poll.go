@@ -113,7 +113,8 @@ func (p *poller) read(ctx context.Context) (events eventlog.Page, more bool, err
 			return d.Scan(row)
 		})
 	}
-	if err := b.Commit(ctx, p.db); err != nil {
+	found := func() bool { return len(d.Seqs) > 0 && !ended }
+	if err := b.CommitConfirmed(ctx, p.db, found); err != nil {
 		return eventlog.Page{}, false, fmt.Errorf("read events: %w", err)
 	}
 	if ended {

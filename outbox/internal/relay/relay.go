@@ -23,7 +23,7 @@ import (
 	"github.com/millrace-go/millrace/outbox/internal/wal"
 )
 
-// Config is an outbox.RelayConfig that has been checked and given its defaults.
+// Config is an outbox.RelayConfig that has been checked. Lease, DrainTimeout and Logger have their defaults.
 type Config struct {
 	// WAL is nil for a relay that polls.
 	WAL                            *wal.Source
@@ -51,6 +51,7 @@ type batchPublisher interface {
 // Relay is one of a schema's relays.
 type Relay struct {
 	cfg       Config
+	given     settings
 	db        pg.DB
 	schema    pg.Schema
 	publisher batchPublisher
@@ -70,6 +71,10 @@ func New(db pg.DB, schema pg.Schema, publisher message.Publisher, cfg Config) *R
 	r := &Relay{
 		cfg: cfg, db: db, schema: schema, publisher: batches, plainPublisher: !ok,
 		log: cfg.Logger.With("schema", string(schema)), meters: newMeters(schema),
+	}
+	r.given = settings{retention: cfg.Retention, format: cfg.Format}
+	if p, ok := publisher.(partitioned); ok {
+		r.given.partitioner = p.Partitioner()
 	}
 	r.state.Store(Stopped)
 	return r
@@ -97,10 +102,8 @@ func (r *Relay) Run(ctx context.Context) error {
 			}
 		}
 		asked := time.Now()
-		saved, leading, err := r.acquire(ctx, lease)
+		saved, leading, err := r.acquire(ctx, lease, !started)
 		if leading {
-			r.state.Store(Leading)
-			r.log.Info("relay is leading")
 			err = r.lead(ctx, lease, asked, saved)
 		} else if err == nil && r.state.Swap(StandingBy) != StandingBy {
 			r.log.Info("relay is standing by")
@@ -124,8 +127,14 @@ func (r *Relay) Run(ctx context.Context) error {
 }
 
 // acquire is not cut off by shutdown, which could leave a lease that nobody
-// knows to release.
-func (r *Relay) acquire(ctx context.Context, lease *lease) (cursor.Position, bool, error) {
+// knows to release. A relay that is starting first stores its settings, so that
+// they hold for the schema even while it stands by.
+func (r *Relay) acquire(ctx context.Context, lease *lease, starting bool) (cursor.Position, bool, error) {
+	if starting {
+		if _, err := r.storeSettings(ctx); err != nil {
+			return cursor.Position{}, false, err
+		}
+	}
 	ctx, stop := pause.Grace(ctx, shutdownGrace)
 	defer stop()
 	return lease.acquire(ctx)

@@ -78,7 +78,7 @@ func (s *step) appendNext(steps <-chan step) {
 // sendWave sends or parks what it can of a page. It returns the rest, and the error that
 // kept the first of those from being sent.
 func (s *sender) sendWave(ctx context.Context, events eventlog.Page, giveUp bool) (rest eventlog.Page, sendErr, err error) {
-	eventlog.Apply(s.cfg.Format, events.Records)
+	eventlog.Apply(s.settings.format, events.Records)
 	events, err = s.parkBehindParked(ctx, events)
 	if err != nil || len(events.Seqs) == 0 {
 		return eventlog.Page{}, nil, err

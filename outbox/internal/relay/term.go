@@ -2,12 +2,14 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/telemetry"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/outbox/internal/cursor"
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
@@ -22,7 +24,8 @@ const (
 // nothing with earlier terms, so it is simply ended on any error.
 type term struct {
 	*Relay
-	lease *lease
+	lease    *lease
+	settings settings
 	// sent is the position up to which every event is acknowledged or parked.
 	sent atomic.Pointer[cursor.Position]
 	// parked wakes the loop that retries parked events.
@@ -32,7 +35,16 @@ type term struct {
 
 // lead reads, sends and saves side by side until ctx ends or the term fails.
 func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, saved cursor.Position) error {
-	t := &term{Relay: r, lease: lease, parked: pause.NewSignal()}
+	settings, err := r.storeSettings(ctx)
+	if err != nil {
+		release, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+		defer cancel()
+		return errors.Join(err, lease.release(release))
+	}
+	r.state.Store(Leading)
+	r.log.Info("relay is leading", "retention", settings.retention.String(), "format", string(settings.format))
+	ctx = wire.WithPartitioner(ctx, settings.partitioner)
+	t := &term{Relay: r, lease: lease, settings: settings, parked: pause.NewSignal()}
 	t.sent.Store(new(saved))
 
 	// At shutdown, reading stops at once and sending is given time to finish.
@@ -69,11 +81,7 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
-	err := t.save(last, &saved)
-	r.meters.repeated(last, t.counts.unsaved())
-	if err == nil {
-		err = lease.release(last)
-	}
+	err = t.handOver(last, saved)
 	if ctx.Err() == nil {
 		return context.Cause(sending)
 	}
@@ -81,6 +89,23 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 		r.log.Warn("relay stopped without handing over; the next one may repeat some events", "error", err)
 	}
 	return nil
+}
+
+// handOver saves what is left to save, and releases the lease.
+func (t *term) handOver(ctx context.Context, saved cursor.Position) error {
+	var err error
+	sent := *t.sent.Load()
+	unchanged := sent.Equal(saved)
+	if unchanged {
+		err = t.lease.release(ctx)
+	} else {
+		err = t.lease.saveAndRelease(ctx, sent)
+	}
+	if unchanged || err == nil {
+		t.counts.saved.Store(t.counts.passed.Load())
+	}
+	t.meters.repeated(ctx, t.counts.unsaved())
+	return err
 }
 
 func (t *term) save(ctx context.Context, saved *cursor.Position) error {

@@ -61,8 +61,19 @@ func (s *Store) Sequence(ctx context.Context) (next, taken int64, err error) {
 	return next, taken, nil
 }
 
+// SequenceAltered reports that the sequence no longer hands out one value at a time, counting up by one.
+func (s *Store) SequenceAltered(ctx context.Context) (altered bool, err error) {
+	b := s.schema.Snapshot()
+	b.Queue(`SELECT seqcache <> 1 OR seqincrement <> 1 OR seqcycle OR seqmax < 9223372036854775807
+		FROM pg_sequence WHERE seqrelid = '{schema}.outbox_seq'::regclass`).Scan(&altered)
+	if err := b.Commit(ctx, s.db); err != nil {
+		return false, fmt.Errorf("outbox: read the sequence's settings: %w", err)
+	}
+	return altered, nil
+}
+
 // Topics returns the broker's names, under a relay's Format, for the topics of the
-// latest 5,000 events and of the first 5,000 that are parked.
+// latest 5,000 events and of the first 5,000 that are parked. An empty format is the schema's.
 func (s *Store) Topics(ctx context.Context, format eventlog.Format) ([]string, error) {
 	format, err := eventlog.ParseFormat(format)
 	if err != nil {
@@ -70,9 +81,12 @@ func (s *Store) Topics(ctx context.Context, format eventlog.Format) ([]string, e
 	}
 	topics := map[string]bool{}
 	b := s.schema.Snapshot()
-	b.Queue(`SELECT topic, CASE WHEN $2 THEN headers END FROM {schema}.outbox ORDER BY seq DESC LIMIT $1`, eventlog.PageRows, format == eventlog.FormatDebezium).Each(func(row pg.Row) error {
+	b.Queue(`SELECT topic, format, CASE WHEN format = $3 THEN headers END
+		FROM {schema}.outbox, coalesce(nullif($2, ''), (SELECT format FROM {schema}.outbox_settings WHERE singleton), '') format
+		ORDER BY seq DESC LIMIT $1`, eventlog.PageRows, string(format), string(eventlog.FormatDebezium),
+	).Each(func(row pg.Row) error {
 		var topic, packed []byte
-		err := row.Scan(&topic, &packed)
+		err := row.Scan(&topic, &format, &packed)
 		var d eventlog.Decoder
 		d.Decode(0, time.Time{}, nil, topic, nil, packed, nil)
 		eventlog.Apply(format, d.Records)

@@ -71,9 +71,9 @@ const (
 // Find reads at most 100,000 events each of the log, the parked and the delayed, and
 // returns at most 50 of each, newest first.
 func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error) {
-	terms := make([]string, len(search.Terms))
-	for i, term := range search.Terms {
-		terms[i] = matchable(term)
+	terms := []string{}
+	for _, term := range search.Terms {
+		terms = append(terms, eventlog.KeyColumns(term)...)
 	}
 	var events []Found
 	add := func(row pg.Row) error {

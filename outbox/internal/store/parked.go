@@ -67,7 +67,7 @@ func (f ParkedFilter) where(after, through int64) *pg.Where {
 	w.And("seq > %s AND seq <= %s", after, through)
 	// The concatenations keep the planner from using any index but that of seq.
 	w.AndIf(f.Topic != "", "topic || '' = %s", matchableTopic(f.Topic))
-	w.AndIf(f.Key != "", "key || '' = %s", matchable(f.Key))
+	w.AndIf(f.Key != "", "key || '' = ANY(%s::text[])", eventlog.KeyColumns(f.Key))
 	w.AndIf(f.EventID != "", "id = %s", matchable(f.EventID))
 	w.AndIf(f.Error != "", "strpos(lower(error), lower(%s)) > 0", pg.Text(f.Error))
 	w.AndIf(!f.Before.IsZero(), "parked_at < %s", f.Before)

@@ -138,7 +138,7 @@ func (r *ResendSelection) count(ctx context.Context) (int, error) {
 func (r Resend) where() *pg.Where {
 	var w pg.Where
 	w.AndIf(r.Topic != "", "topic = %s", matchableTopic(r.Topic))
-	w.AndIf(r.Key != "", "key = %s", matchable(r.Key))
+	w.AndIf(r.Key != "", "key = ANY(%s::text[])", eventlog.KeyColumns(r.Key))
 	w.AndIf(r.EventID != "", "id = %s", matchable(r.EventID))
 	w.AndIf(!r.Since.IsZero(), "created_at >= %s", r.Since)
 	w.AndIf(!r.Until.IsZero(), "created_at < %s", r.Until)
