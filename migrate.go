@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/internal/pg"
@@ -33,7 +34,11 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, cfg MigrateConfig) error {
 	if err != nil {
 		return err
 	}
-	if _, err := pool.Exec(ctx, script); err != nil {
+	err = pg.WithConn(ctx, pool, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, script)
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("millrace: migrate: %w", err)
 	}
 	return nil

@@ -178,3 +178,12 @@ func TestUpToDateSchemaNeedsNoRightToCreate(t *testing.T) {
 	require.NoError(t, migrate(t, pool, db.Schema))
 	require.ErrorContains(t, migrate(t, pool, "another"), "permission denied")
 }
+
+func TestMigrateSucceedsOnceNewConnectionsCanWrite(t *testing.T) {
+	t.Parallel()
+	db := testenv.EmptyDB(t).Direct(t)
+	db.Exec(t, "SET default_transaction_read_only = on")
+	cfg := millrace.MigrateConfig{Schema: db.Schema}
+	require.ErrorContains(t, millrace.Migrate(t.Context(), db.Pool, cfg), "read-only")
+	require.NoError(t, millrace.Migrate(t.Context(), db.Pool, cfg))
+}

@@ -98,7 +98,7 @@ func (d *Drain) run(ctx context.Context) error {
 		return err
 	}
 	log := watermill.NewSlogLogger(d.cfg.Logger)
-	old, err := wmsql.NewSubscriber(wmsql.BeginnerFromPgx(d.pool), d.cfg.Subscriber, log)
+	old, err := wmsql.NewSubscriber(wmsql.BeginnerFromPgx(writablePool{d.pool}), d.cfg.Subscriber, log)
 	if err != nil {
 		return err
 	}

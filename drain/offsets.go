@@ -35,7 +35,7 @@ func (d *Drain) checkOldTables(ctx context.Context) error {
 		return err
 	}
 	// The queries lock rows, which a stricter level would fail if a forwarder had them.
-	return pgx.BeginTxFunc(ctx, d.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	return pgx.BeginTxFunc(ctx, writablePool{d.pool}, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		if !offset.IsZero() { // the queue schema marks rows, and keeps no offset
 			found, err := tx.Exec(ctx, offset.Query, offset.Args...)
 			if err != nil {

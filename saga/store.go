@@ -138,7 +138,7 @@ func (s *Store) Resume(ctx context.Context, name, id string) error {
 }
 
 func (s *Store) request(ctx context.Context, verb string, key ref, change func(*record) error) error {
-	return key.wrap(verb, pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	apply := func(tx pgx.Tx) error {
 		session := &session{tx: tx, schema: s.schema}
 		records, err := session.lock(ctx, []ref{key})
 		if err != nil || records[key] == nil {
@@ -151,5 +151,8 @@ func (s *Store) request(ctx context.Context, verb string, key ref, change func(*
 			return err
 		}
 		return session.flush(ctx)
+	}
+	return key.wrap(verb, pg.WithConn(ctx, s.pool, func(conn *pgx.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, apply)
 	}))
 }

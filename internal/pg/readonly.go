@@ -7,7 +7,9 @@ import (
 	"errors"
 
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // A failover can leave a pool with healthy connections to a server that takes no writes.
@@ -51,6 +53,13 @@ func CloseIfReadOnly(conn *pgconn.PgConn, err error) error {
 		_ = conn.Close(ctx)
 	}
 	return err
+}
+
+// WithConn runs fn on one of the pool's connections, which it closes if fn's error is [ReadOnly].
+func WithConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgx.Conn) error) error {
+	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		return CloseIfReadOnly(conn.Conn().PgConn(), fn(conn.Conn()))
+	})
 }
 
 func (t *pgxTx) check(err error) error { return CloseIfReadOnly(t.conn.Conn().PgConn(), err) }
