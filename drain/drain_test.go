@@ -257,7 +257,7 @@ func TestBadRowsAreDeadLettersAndHoldOnlyTheirKey(t *testing.T) {
 	huge := order("a", "huge")
 	huge.Payload = make([]byte, outbox.MaxEventBytes+1)
 	s.Exec(t, `INSERT INTO {schema}.old (uuid, payload, transaction_id)
-		VALUES ('array', '[1]', pg_current_xact_id()), ('null', NULL, pg_current_xact_id()), ('empty', '{}', pg_current_xact_id())`)
+		VALUES ('array', '[1]', pg_current_xact_id()), ('no payload', NULL, pg_current_xact_id()), ('empty', '{}', pg_current_xact_id())`)
 	s.write(huge, order("a", "behind"), order("c", "odd"), order("b", "healthy"))
 	s.drain()
 	s.await(left, 0)

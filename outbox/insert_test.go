@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/outbox"
@@ -14,6 +15,9 @@ import (
 
 // writes holds a write for each statement that draws a seq, since each must be guarded.
 var writes = map[string]func(r *rig, tx pgx.Tx) error{
+	"one event, not on a pool": func(r *rig, tx pgx.Tx) error {
+		return r.events.Add(r.t.Context(), struct{ pgx.Tx }{tx}, event("k", ""))
+	},
 	"one event": func(r *rig, tx pgx.Tx) error {
 		return r.events.Add(r.t.Context(), tx, event("k", ""))
 	},
@@ -90,12 +94,12 @@ func TestACachedSequenceLosesAndReordersNothing(t *testing.T) {
 		r := newRig(t).in(mode)
 		r.Exec(t, `ALTER SEQUENCE {schema}.outbox_seq CACHE 100`)
 		r.start()
-		var sessions [2]*pgx.Conn
+		var sessions [2]*pgxpool.Conn
 		for i := range sessions {
 			pooled, err := r.Pool.Acquire(t.Context())
 			require.NoError(t, err)
 			defer pooled.Release()
-			sessions[i] = pooled.Conn()
+			sessions[i] = pooled
 		}
 		for _, write := range writes {
 			for _, session := range slices.Repeat(sessions[:], 2) {

@@ -43,7 +43,7 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 			r := &rows[n]
 			size += len(r.id) + len(r.topic) + len(r.key) + len(r.headers) + len(r.payload)
 		}
-		statement, args := insert(rows[:n])
+		statement, args := insert(tx, rows[:n])
 		if _, err := tx.Exec(ctx, schema.SQL(statement), args...); err != nil {
 			return fmt.Errorf("outbox: add events on topic %q: %w", rows[0].topic, pg.Explain(err))
 		}
