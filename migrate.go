@@ -2,21 +2,21 @@ package millrace
 
 import (
 	"context"
-	"embed"
+	"database/sql"
+	"errors"
 	"fmt"
-	"strings"
+	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
 // DefaultSchema is the PostgreSQL schema used where a config names none.
 const DefaultSchema = pg.DefaultSchema
-
-//go:embed migrations/*.sql
-var migrations embed.FS
 
 // MigrateConfig says where the tables go. The zero value is ready to use.
 type MigrateConfig struct {
@@ -29,80 +29,81 @@ type MigrateConfig struct {
 // Migrate creates Millrace's tables or brings them up to date, in one
 // transaction. Every instance of a service may call it as it starts: they take
 // turns, and a schema that is up to date needs no right to create anything.
+//
+// It does not hold up a service that is running. If a table stays locked for half a
+// second, it rolls back and tries again, until ctx ends or 5 minutes have passed.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, cfg MigrateConfig) error {
-	script, err := MigrationSQL(cfg)
-	if err != nil {
-		return err
+	if pool == nil {
+		return errors.New("millrace: the pool is nil")
 	}
-	err = pg.WithConn(ctx, pool, func(conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, script)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("millrace: migrate: %w", err)
-	}
-	return nil
+	return migrate(ctx, pg.Pgx(pool), cfg)
 }
 
-// MigrationSQL returns the script that [Migrate] runs, for those who apply
-// schema changes with a tool of their own. It skips what is already applied.
-func MigrationSQL(cfg MigrateConfig) (string, error) {
+// MigrateSQL is [Migrate] on database/sql, with any PostgreSQL driver.
+func MigrateSQL(ctx context.Context, db *sql.DB, cfg MigrateConfig) error {
+	if db == nil {
+		return errors.New("millrace: the database is nil")
+	}
+	return migrate(ctx, pg.Std(db), cfg)
+}
+
+const migrateLimit = 5 * time.Minute
+
+// The pauses let the statements that queued behind a try catch up.
+var migrateBackoff = pause.Backoff{Min: 500 * time.Millisecond, Max: 5 * time.Second}
+
+func migrate(ctx context.Context, db pg.DB, cfg MigrateConfig) error {
 	schema, err := pg.ParseSchema(cfg.Schema)
 	if err != nil {
-		return "", fmt.Errorf("millrace: %w", err)
+		return fmt.Errorf("millrace: %w", err)
 	}
-	files, err := migrations.ReadDir("migrations")
-	if err != nil {
-		return "", fmt.Errorf("millrace: list migrations: %w", err)
-	}
-	var script strings.Builder
-	script.WriteString(scriptStart)
-	for i, file := range files {
-		body, err := migrations.ReadFile("migrations/" + file.Name())
-		if err != nil {
-			return "", fmt.Errorf("millrace: read migration: %w", err)
+	statement := migrationStatement(schema, 0, 1)
+	started := time.Now()
+	var lockErr error
+	for try := 1; time.Since(started) < migrateLimit; try++ {
+		err := runMigration(ctx, db, statement)
+		if err == nil {
+			return nil
 		}
-		fmt.Fprintf(&script, scriptStep, i+1, file.Name(), body)
+		if ctx.Err() != nil && lockErr != nil {
+			break
+		}
+		if !pg.Conflict(err) && pg.State(err) != pgerrcode.LockNotAvailable {
+			return fmt.Errorf("millrace: migrate: %w", err)
+		}
+		lockErr = fmt.Errorf("%w%s", err, oldestLockHolder(ctx, db, schema))
+		if !pause.For(ctx, migrateBackoff.After(try)) {
+			break
+		}
 	}
-	script.WriteString("\nCOMMIT;\n")
-	return schema.SQL(script.String()), nil
+	return fmt.Errorf("millrace: migrate: gave up after %v and changed nothing, since other transactions kept the tables locked: %w",
+		time.Since(started).Round(time.Second), errors.Join(lockErr, ctx.Err()))
 }
 
-// The lock belongs to the transaction and not to the session, so that the
-// script works through PgBouncer. CREATE ... IF NOT EXISTS would demand the
-// right to create even when there is nothing to do.
-const scriptStart = `BEGIN ISOLATION LEVEL READ COMMITTED;
+// runMigration reads committed rows, so that it sees what the caller before it has applied.
+func runMigration(ctx context.Context, db pg.DB, statement string) error {
+	tx, err := db.Begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return err
+	}
+	defer tx.Close()
+	return tx.Commit(ctx, &pg.Statement{SQL: statement})
+}
 
-DO $migration$ BEGIN
-PERFORM pg_advisory_xact_lock(hashtext('millrace.migrate'), hashtext('{schema}'));
-IF current_setting('server_version_num')::int < 150000 THEN
-    RAISE 'Millrace needs PostgreSQL 15 or later, and this is %', current_setting('server_version');
-END IF;
-IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = btrim('{schema}', '"')) THEN
-    IF EXISTS (SELECT FROM pg_namespace WHERE lower(nspname) = btrim('{schema}', '"')) THEN
-        RAISE 'Millrace reads schema names in lower case, and will not create {schema} beside the existing "%"; '
-            'name another schema, or create {schema} yourself if you want both',
-            (SELECT min(nspname) FROM pg_namespace WHERE lower(nspname) = btrim('{schema}', '"'));
-    END IF;
-    CREATE SCHEMA {schema};
-END IF;
-IF to_regclass('{schema}.millrace_migrations') IS NULL THEN
-    CREATE TABLE {schema}.millrace_migrations (
-        version    integer PRIMARY KEY,
-        applied_at timestamptz NOT NULL DEFAULT now()
-    );
-END IF;
-END $migration$;
-`
-
-const scriptStep = `
--- %[2]s
-DO $migration$ BEGIN
-IF EXISTS (SELECT FROM {schema}.millrace_migrations WHERE version = %[1]d) THEN
-    RETURN;
-END IF;
-
-%[3]s
-INSERT INTO {schema}.millrace_migrations (version) VALUES (%[1]d);
-END $migration$;
-`
+// oldestLockHolder describes, for an error, the likeliest transaction to be in the way.
+// It returns "" if it finds none.
+func oldestLockHolder(ctx context.Context, db pg.DB, schema pg.Schema) string {
+	var holder string
+	b := schema.Snapshot()
+	b.Queue(`SELECT format('; the oldest is %s, which holds %s',
+			coalesce('process ' || l.pid || coalesce(' (' || nullif(a.application_name, '') || ')', ''), 'a prepared transaction'),
+			c.oid::regclass)
+		FROM pg_locks l JOIN pg_class c ON c.oid = l.relation LEFT JOIN pg_stat_activity a ON a.pid = l.pid
+		WHERE l.granted AND c.relkind = 'r' AND c.relnamespace = to_regnamespace('{schema}')
+			AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+		ORDER BY a.xact_start NULLS FIRST LIMIT 1`).Scan(&holder)
+	if b.Commit(ctx, db) != nil {
+		return ""
+	}
+	return holder
+}

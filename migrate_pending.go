@@ -16,19 +16,15 @@ func PendingMigrations(ctx context.Context, pool *pgxpool.Pool, cfg MigrateConfi
 	if err != nil {
 		return nil, fmt.Errorf("millrace: %w", err)
 	}
-	files, err := migrations.ReadDir("migrations")
-	if err != nil {
-		return nil, fmt.Errorf("millrace: list migrations: %w", err)
-	}
 	var applied []int
 	err = pool.QueryRow(ctx, schema.SQL(`SELECT ARRAY(SELECT version FROM {schema}.millrace_migrations)`)).Scan(&applied)
 	if err != nil && pg.State(err) != "42P01" { // undefined_table: none is applied
 		return nil, fmt.Errorf("millrace: read the applied migrations: %w", err)
 	}
 	var pending []string
-	for i, file := range files {
+	for i, m := range migrations() {
 		if !slices.Contains(applied, i+1) {
-			pending = append(pending, file.Name())
+			pending = append(pending, m.name)
 		}
 	}
 	return pending, nil

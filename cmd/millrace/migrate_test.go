@@ -38,3 +38,14 @@ func TestMigratePrintNeedsNoDatabase(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, want, start(t, nil, "migrate", "--print", "--schema", "orders").requireExit(t, 0).stdout.String())
 }
+
+func TestMigratePrintsForAToolAndAfterAVersion(t *testing.T) {
+	t.Parallel()
+	want, err := millrace.MigrationFile(millrace.MigrateConfig{}, millrace.ToolGoose, 8)
+	require.NoError(t, err)
+	require.Equal(t, want, start(t, nil, "migrate", "--print", "--tool", "Goose", "--after", "0008").requireExit(t, 0).stdout.String())
+
+	start(t, nil, "migrate", "--print", "--tool", "flyway").requireExit(t, exitUsage)
+	start(t, nil, "migrate", "--print", "--after", "999").requireExit(t, exitUsage)
+	start(t, []string{"DATABASE_URL=" + deadDatabase}, "migrate", "--after", "5").requireExit(t, exitUsage)
+}
