@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/internal/setting"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -55,9 +55,9 @@ func (a *Admin) dedupWindow(ctx context.Context, given time.Duration) (window, e
 		return window{given, "consumers keep their claims"}, nil
 	}
 	var consumer string
-	w := window{claims.DefaultRetention, "by default consumers keep their claims"}
+	w := window{store.DefaultRetention, "by default consumers keep their claims"}
 	b := a.schema.Snapshot()
-	claims.ShortestRetention(b, &consumer, &w.length)
+	store.ShortestRetention(b, &consumer, &w.length)
 	err := b.Commit(ctx, a.db)
 	if consumer != "" {
 		w.whose = "consumer " + display.Line(consumer) + " keeps its claims"

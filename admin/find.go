@@ -11,8 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace-go/millrace/internal/claims"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
 )
@@ -110,13 +109,13 @@ func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
 			search.Near = *at
 		}
 	}
-	handled := func(c claims.Made) {
+	handled := func(c store.Claim) {
 		t.Handled = append(t.Handled, Handled{c.Consumer, c.Handler, c.EventID, c.At})
 		noteTime(c.EventID, c.EventTime)
 	}
 	b := a.schema.Snapshot()
-	claims.Find(b, search.Terms, handled)
-	queue.Find(b, search.Terms, &t.Reach.Partial, func(m queue.Stored) {
+	store.FindClaims(b, search.Terms, handled)
+	store.FindStored(b, search.Terms, &t.Reach.Partial, func(m store.Match) {
 		s := Stored{m.Seq, m.Consumer, m.Handler, m.Topic, m.Key, m.EventID, m.Attempts, m.Error, m.StoredAt, m.DueAt == nil, m.First}
 		if s.Behind == s.ID {
 			s.Behind = 0
@@ -138,7 +137,7 @@ func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
 		}
 	}
 	b = a.schema.Snapshot()
-	claims.Find(b, others, handled)
+	store.FindClaims(b, others, handled)
 	if err := b.Commit(ctx, a.db); err != nil {
 		return Trail{}, fmt.Errorf("admin: search the consumers: %w", err)
 	}

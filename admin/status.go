@@ -7,9 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
 )
@@ -86,8 +85,8 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 
 	consumers := map[string]Consumer{}
 	b := a.schema.Snapshot()
-	claims.Consumers(b, maxConsumers, func(name string) { consumers[name] = Consumer{Name: name} })
-	queue.Backlogs(b, maxConsumers, func(l queue.Backlog) {
+	store.Consumers(b, maxConsumers, func(name string) { consumers[name] = Consumer{Name: name} })
+	store.Backlogs(b, maxConsumers, func(l store.Backlog) {
 		consumers[l.Consumer] = Consumer{l.Consumer, l.Live + l.Dead, l.LiveCapped || l.DeadCapped, l.Dead, l.DeadCapped, l.Oldest}
 	})
 	// Neither of PostgreSQL's estimates is enough alone: n_live_tup restarts from zero after a crash, and reltuples lags.

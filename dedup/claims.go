@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/internal/wire"
 )
 
@@ -22,7 +22,7 @@ type Config struct {
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
 	// Retention is how long a claim is kept after both the event and its handling;
-	// 14 days if zero, and at least an hour.
+	// 30 days if zero, and at least an hour.
 	Retention time.Duration
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
@@ -30,23 +30,23 @@ type Config struct {
 
 // Claims records events as handled in transactions of your own. It prunes expired
 // claims in the background as it is used.
-type Claims struct{ ledger *claims.Ledger }
+type Claims struct{ consumer *store.Consumer }
 
 // New returns the claims of one consumer.
 func New(pool *pgxpool.Pool, cfg Config) (*Claims, error) {
 	if pool == nil {
 		return nil, errors.New("dedup: the pool is nil")
 	}
-	ledger, err := claims.New(pg.Pgx(pool), cfg.Schema, cfg.Consumer, cfg.Retention, cfg.Logger)
+	consumer, err := store.New(pg.Pgx(pool), cfg.Schema, cfg.Consumer, cfg.Retention, cfg.Logger)
 	if err != nil {
 		return nil, fmt.Errorf("dedup: %w", err)
 	}
-	return &Claims{ledger}, nil
+	return &Claims{consumer}, nil
 }
 
 // ErrTooOld is wrapped by the error for an event that has no claim but is no newer
 // than claims that were pruned. Only a person can say whether it has been handled.
-var ErrTooOld = claims.ErrTooOld
+var ErrTooOld = store.ErrTooOld
 
 // Claim reports true if the event is new, and then counts it as handled once tx
 // commits. Roll back after an error.
@@ -57,13 +57,9 @@ func (c *Claims) Claim(ctx context.Context, tx pgx.Tx, id string, at time.Time) 
 	if wire.IsUnsetID(id) {
 		return false, fmt.Errorf("dedup: %w", ErrNoID)
 	}
-	event := claims.NewEvent(id, at)
-	err := pg.Explain(c.ledger.Claim("", []*claims.Event{&event}).Run(ctx, tx))
-	if err == nil && event.Verdict == claims.TooOld {
-		err = ErrTooOld
-	}
+	isNew, err := c.consumer.ClaimIn(ctx, tx, id, at)
 	if err != nil {
-		return false, fmt.Errorf("dedup: claim event %q: %w", event.ID, err)
+		return false, fmt.Errorf("dedup: claim event %q: %w", pg.Name(id), err)
 	}
-	return event.Verdict == claims.Fresh, nil
+	return isNew, nil
 }

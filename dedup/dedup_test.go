@@ -11,8 +11,8 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup"
-	"github.com/millrace-go/millrace/internal/claims"
 	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/internal/testenv"
 )
 
@@ -99,8 +99,8 @@ func TestAClaimLastsPastBothTheEventAndItsHandling(t *testing.T) {
 		}
 	}
 	const days = `SELECT coalesce(round(extract(epoch FROM expires_at - now()) / 86400), -1) FROM {schema}.processed_events WHERE event_id = $1`
-	require.EqualValues(t, 14, r.Int(t, days, "old"))
-	require.EqualValues(t, 114, r.Int(t, days, "future"))
+	require.EqualValues(t, 30, r.Int(t, days, "old"))
+	require.EqualValues(t, 130, r.Int(t, days, "future"))
 	require.EqualValues(t, -1, r.Int(t, days, "undated"))
 }
 
@@ -140,7 +140,7 @@ func TestAClaimThatWaitedOnThePrunerIsNotTakenForNew(t *testing.T) {
 			_, err = blocker.Exec(t.Context(), r.SQL(`INSERT INTO {schema}.processed_horizons VALUES ('inventory', '', now())`))
 			require.NoError(t, err)
 			r.Exec(t, `UPDATE {schema}.processed_events SET expires_at = now()`)
-			ledger, err := claims.New(pg.Pgx(r.Pool), r.Schema, "inventory", 0, nil)
+			ledger, err := store.New(pg.Pgx(r.Pool), r.Schema, "inventory", 0, nil)
 			require.NoError(t, err)
 			const waiting = `SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'transactionid' AND strpos(query, '{schema}') > 0`
 			require.Eventually(t, func() bool {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/millrace-go/millrace/internal/listing"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/store"
 )
 
 // Retry gives the matching dead letters a new set of attempts, and returns how many
@@ -37,7 +37,7 @@ type Selection struct {
 	Progress func(done int)
 
 	store *Store
-	refs  []queue.DeadRef
+	refs  []store.DeadRef
 }
 
 // Select notes which dead letters match now. It keeps 32 bytes of each in memory.
@@ -45,7 +45,7 @@ func (s *Store) Select(ctx context.Context, filter Filter) (*Selection, error) {
 	if filter == (Filter{}) {
 		return nil, errors.New("inbox: the filter is empty; set All to repair every dead letter")
 	}
-	refs, err := queue.Filter(filter).Refs(ctx, s.db, s.schema)
+	refs, err := store.Filter(filter).Refs(ctx, s.db, s.schema)
 	if err != nil {
 		return nil, fmt.Errorf("inbox: select dead letters: %w", err)
 	}
@@ -61,16 +61,16 @@ func (s *Selection) Fingerprint() string { return listing.Fingerprint(s.refs) }
 
 // Retry is [Store.Retry] for those of the selected dead letters that nobody has repaired since.
 func (s *Selection) Retry(ctx context.Context) (int, error) {
-	return s.repair(ctx, "retry", queue.Retry)
+	return s.repair(ctx, "retry", store.Retry)
 }
 
 // Discard is [Store.Discard] for those of the selected dead letters that nobody has repaired since.
 func (s *Selection) Discard(ctx context.Context) (int, error) {
-	return s.repair(ctx, "discard", queue.Discard)
+	return s.repair(ctx, "discard", store.Discard)
 }
 
-func (s *Selection) repair(ctx context.Context, verb string, repair queue.Repair) (int, error) {
-	changed, err := listing.Repair(s.refs, listing.MaxLimit, s.Progress, func(refs []queue.DeadRef) (int, error) {
+func (s *Selection) repair(ctx context.Context, verb string, repair store.Repair) (int, error) {
+	changed, err := listing.Repair(s.refs, listing.MaxLimit, s.Progress, func(refs []store.DeadRef) (int, error) {
 		return repair.Apply(ctx, s.store.db, s.store.schema, refs)
 	})
 	if err != nil {

@@ -10,10 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/store"
 )
 
 // DeadLetter is a message that is out of attempts. It holds back its key.
@@ -78,9 +77,8 @@ func (s *Store) List(ctx context.Context, filter Filter, page Page) ([]DeadLette
 
 // Count returns how many dead letters match. It reads them all.
 func (s *Store) Count(ctx context.Context, filter Filter) (n int, err error) {
-	b := s.schema.Snapshot()
-	queue.Filter(filter).Select(b, "count(*) OVER ()", 0, 1).Scan(&n)
-	if err := b.Commit(ctx, s.db); err != nil {
+	n, err = store.Filter(filter).Count(ctx, s.db, s.schema)
+	if err != nil {
 		return 0, fmt.Errorf("inbox: count dead letters: %w", err)
 	}
 	return n, nil
@@ -98,35 +96,18 @@ func (s *Store) Get(ctx context.Context, id int64) (DeadLetter, error) {
 	return letters[0], nil
 }
 
-func (s *Store) load(ctx context.Context, filter Filter, page Page, whole bool) ([]DeadLetter, error) {
+func (s *Store) load(ctx context.Context, filter Filter, page Page, withMessages bool) ([]DeadLetter, error) {
 	limit, err := listing.Limit(page.Limit)
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	columns := `seq, consumer, handler, topic, coalesce(key, ''), event_id, attempts, coalesce(error, ''), stored_at, failed_at,
-		(SELECT count(*) FROM (SELECT FROM {schema}.inbox w WHERE w.lane = m.lane AND w.seq > m.seq LIMIT 1000) waiting)`
-	if whole {
-		columns += `, uuid, headers, payload`
+	found, err := store.Filter(filter).List(ctx, s.db, s.schema, page.After, limit, withMessages)
+	if err != nil {
+		return nil, fmt.Errorf("inbox: read dead letters: %w", err)
 	}
 	var letters []DeadLetter
-	b := s.schema.Snapshot()
-	queue.Filter(filter).Select(b, columns, page.After, limit).Each(func(row pg.Row) error {
-		var l DeadLetter
-		var uuid, packed, payload []byte
-		dest := []any{&l.ID, &l.Consumer, &l.Handler, &l.Topic, &l.Key, &l.EventID, &l.Attempts, &l.Error, &l.StoredAt, &l.FailedAt, &l.Waiting}
-		if whole {
-			dest = append(dest, &uuid, &packed, &payload)
-		}
-		err := row.Scan(dest...)
-		if whole {
-			l.Message = message.NewMessage(string(uuid), payload)
-			l.Message.Metadata = headers.Unpack(packed)
-		}
-		letters = append(letters, l)
-		return err
-	})
-	if err := b.Commit(ctx, s.db); err != nil {
-		return nil, fmt.Errorf("inbox: read dead letters: %w", err)
+	for _, letter := range found {
+		letters = append(letters, DeadLetter(letter))
 	}
 	return letters, nil
 }

@@ -7,7 +7,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/engine"
+	"github.com/millrace-go/millrace/internal/retry"
+	"github.com/millrace-go/millrace/internal/subscription"
 )
 
 // Subscriber is a Watermill subscriber for what a [Publisher] has stored. It
@@ -15,31 +17,29 @@ import (
 // message, and Nack is a failed attempt. Delivery is at least once; wrap the
 // handler with package middleware for one effect, and to have its errors recorded.
 type Subscriber struct {
-	lookout       *queue.Lookout
-	policy        queue.Policy
-	subscriptions queue.Subscriptions
+	inbox         *engine.Inbox
+	subscriptions subscription.Set
 }
 
 // NewSubscriber returns a subscriber for the consumer's inbox.
 func NewSubscriber(pool *pgxpool.Pool, cfg Config) (*Subscriber, error) {
-	ledger, err := cfg.ledger(pool)
+	consumer, err := cfg.consumer(pool)
 	if err != nil {
 		return nil, err
 	}
-	policy, err := queue.Policy(cfg.Policy).WithDefaults()
+	policy, err := retry.Policy(cfg.Policy).WithDefaults()
 	if err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	return &Subscriber{lookout: queue.NewLookout(ledger), policy: policy}, nil
+	return &Subscriber{inbox: engine.NewInbox(consumer, policy)}, nil
 }
 
 // Subscribe delivers the topic's messages until ctx ends or the subscriber is
 // closed. All subscriptions of a consumer to a topic, in any process, share its
 // messages between them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	out, err := s.subscriptions.Start(ctx, func(ctx context.Context) (func(chan<- *message.Message), error) {
-		feed := queue.NewStoreFirstFeed(s.lookout, topic, s.policy)
-		return func(out chan<- *message.Message) { feed.Run(ctx, out) }, feed.Check(ctx)
+	out, err := s.subscriptions.Start(ctx, func(ctx context.Context) (subscription.Run, error) {
+		return s.inbox.Subscribe(ctx, topic, nil)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("inbox: subscribe to %q: %w", topic, err)
@@ -47,7 +47,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	return out, nil
 }
 
-// Close ends the subscriptions. A message that is not acked within two seconds is
+// Close ends the subscriptions. A message that is not acked within five seconds is
 // delivered again later, and that does not count as an attempt.
 func (s *Subscriber) Close() error {
 	s.subscriptions.Close()

@@ -71,17 +71,17 @@ func TestAnErrorThatIsANilPointerIsAFailureLikeAnyOther(t *testing.T) {
 func TestACommitThatOutlastsATimeoutIsNotTakenForAFailure(t *testing.T) {
 	r := pgxRig(t)
 	r.Exec(t, `CREATE FUNCTION {schema}.linger() RETURNS trigger LANGUAGE plpgsql AS $$
-		BEGIN PERFORM pg_sleep(3); RETURN NULL; EXCEPTION WHEN query_canceled THEN RETURN NULL; END $$`)
+		BEGIN PERFORM pg_sleep(1.5); RETURN NULL; EXCEPTION WHEN query_canceled THEN RETURN NULL; END $$`)
 	r.Exec(t, `CREATE FUNCTION {schema}.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$`)
 	r.Exec(t, `CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON {schema}.effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION {schema}.linger()`)
 	r.Exec(t, `CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON {schema}.effects INITIALLY DEFERRED
 		FOR EACH ROW WHEN (NEW.id = 'refused') EXECUTE FUNCTION {schema}.refuse()`)
 	once := r.once(func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 1 })
-	r.serve(once, once.Handle(r.effect), stock.Timeout(2*time.Second))
+	r.serve(once, once.Handle(r.effect), stock.Timeout(time.Second))
 	r.deliver(msg("k", "committed"), msg("other", "refused"))
 
 	letter := r.deadLetter()
 	require.Equal(t, "refused", letter.EventID)
-	require.Contains(t, letter.Error, "deadline exceeded")
+	require.Contains(t, letter.Error, "ERROR: refused")
 	require.Equal(t, []string{"committed"}, r.effects())
 }

@@ -1,24 +1,23 @@
 package middleware
 
 import (
-	"context"
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/dedup"
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/internal/claims"
+	"github.com/millrace-go/millrace/internal/engine"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
+	"github.com/millrace-go/millrace/internal/setting"
+	"github.com/millrace-go/millrace/internal/store"
 )
 
 // Config describes a consumer. Only Consumer is required.
@@ -29,12 +28,17 @@ type Config struct {
 	Consumer string
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
-	// ID finds the event id in a message; dedup.FromUUID if nil.
+	// ID finds the event id in a message; its UUID if nil. Setting it, even to
+	// dedup.FromUUID, also says that a repeat from another producer may differ in its payload.
 	ID dedup.IDFunc
 	// Isolation is that of the handler's transaction; the database's default if empty.
 	Isolation pgx.TxIsoLevel
+	// TimeLimit is how long a handler may run; 5 minutes if zero, and from 10 ms to half of
+	// Retention. At the limit its context ends, its connection is taken back, and the attempt
+	// has failed, even if the handler does not return.
+	TimeLimit time.Duration
 	// Retention is how long a claim is kept after both the event and its handling;
-	// 14 days if zero, and at least an hour. Make it longer than the topic's.
+	// 30 days if zero, and at least an hour. Make it longer than the topic keeps records.
 	Retention time.Duration
 	// Inbox says how failed messages are tried again.
 	Inbox inbox.Policy
@@ -45,32 +49,20 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+const (
+	defaultTimeLimit = 5 * time.Minute
+	minTimeLimit     = 10 * time.Millisecond
+)
+
 // Consumer wraps any number of handlers, and gives them transactions of type T,
 // which is pgx.Tx or *sql.Tx.
-type Consumer[T any] struct{ core *core }
+type Consumer[T any] struct{ engine *engine.Engine }
 
 // Once is a [Consumer] on pgx.
 type Once = Consumer[pgx.Tx]
 
-// core is the part of a Consumer that does not depend on the driver.
-type core struct {
-	*claims.Ledger
-	id      dedup.IDFunc
-	opts    pgx.TxOptions
-	policy  queue.Policy
-	lookout *queue.Lookout
-	noInbox bool
-	meters  *instruments
-
-	// handlers is read at the first message, when a *sql.DB has its limit.
-	handlers func() *pg.Handlers
-	returned returned
-	// noted counts the messages that have been on probation.
-	noted atomic.Int64
-}
-
-// New returns a consumer whose handlers get a pgx.Tx. Each message that is being
-// handled takes one of the pool's connections, and handlers leave one free.
+// New returns a consumer whose handlers get a pgx.Tx. The handlers of all consumers on one
+// pool share its connections fairly, and leave one for its other users.
 func New(pool *pgxpool.Pool, cfg Config) (*Once, error) {
 	if pool == nil {
 		return nil, errors.New("middleware: the pool is nil")
@@ -79,7 +71,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Once, error) {
 }
 
 // NewSQL returns a consumer whose handlers get a *sql.Tx, on any PostgreSQL driver.
-// Limit the pool with SetMaxOpenConns: it has no limit by default.
+// On a pool without SetMaxOpenConns, handlers take up to 64 connections.
 func NewSQL(db *sql.DB, cfg Config) (*Consumer[*sql.Tx], error) {
 	if db == nil {
 		return nil, errors.New("middleware: the database is nil")
@@ -88,63 +80,30 @@ func NewSQL(db *sql.DB, cfg Config) (*Consumer[*sql.Tx], error) {
 }
 
 func newConsumer[T any](db pg.DB, cfg Config) (*Consumer[T], error) {
-	ledger, err := claims.New(db, cfg.Schema, cfg.Consumer, cfg.Retention, cfg.Logger)
+	checked, err := cfg.check(db)
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	c := &core{
-		Ledger: ledger, id: cfg.ID, lookout: queue.NewLookout(ledger), noInbox: cfg.DisableInbox,
-		meters: newInstruments(ledger), handlers: sync.OnceValue(db.Handlers),
-	}
-	if c.policy, err = queue.Policy(cfg.Inbox).WithDefaults(); err != nil {
-		return nil, fmt.Errorf("middleware: %w", err)
-	}
-	if c.id == nil {
-		c.id = dedup.FromUUID
-	}
-	if c.opts, err = pg.ParseIsolation(cfg.Isolation); err != nil {
-		return nil, fmt.Errorf("middleware: %w", err)
-	}
-	return &Consumer[T]{c}, nil
+	return &Consumer[T]{engine.New(checked)}, nil
 }
 
-// Handle returns a Watermill handler that runs fn at most once to success for each
-// event. The transaction commits if fn returns nil, and rolls back if it returns
-// an error or panics. Each attempt gets a new transaction and a new copy of the
-// message.
-func (c *Consumer[T]) Handle(fn func(ctx context.Context, tx T, msg *message.Message) error) message.NoPublishHandlerFunc {
-	inTx := InTx(fn)
-	handler := c.Middleware(func(msg *message.Message) ([]*message.Message, error) { return nil, inTx(msg.Context(), msg) })
-	return func(msg *message.Message) error {
-		_, err := handler(msg)
-		return err
+func (cfg Config) check(db pg.DB) (c engine.Config, err error) {
+	c = engine.Config{ID: cfg.ID, CustomID: cfg.ID != nil, TimeLimit: cmp.Or(cfg.TimeLimit, defaultTimeLimit), NoInbox: cfg.DisableInbox}
+	if cfg.ID == nil {
+		c.ID = dedup.FromUUID
 	}
-}
-
-// Middleware is a message.HandlerMiddleware, for a router or for one handler, that
-// does what [Consumer.Handle] does. Handlers take the transaction with [Handler]
-// or [InTx]. The messages that a handler returns go to the outbox in that
-// transaction, for its publish topic, and not to the router's publisher.
-//
-// It is safe in any order with Watermill's own middleware. Once a function that
-// had the transaction has failed, the attempt has failed, whatever other
-// middleware makes of the error.
-func (c *Consumer[T]) Middleware(next message.HandlerFunc) message.HandlerFunc {
-	work := c.core.single(next)
-	return func(msg *message.Message) ([]*message.Message, error) {
-		if a := attemptAt(msg); a != nil {
-			if a.core != c.core {
-				return nil, a.fail(errTwoConsumers)
-			}
-			return next(msg)
-		}
-		d, err := c.core.receive(msg)
-		if d == nil {
-			return nil, err
-		}
-		c.core.process(d.ctx, []*delivery{d}, work)
-		return nil, c.core.finish(d)
+	if c.Consumer, err = store.New(db, cfg.Schema, cfg.Consumer, cfg.Retention, cfg.Logger); err != nil {
+		return c, err
 	}
+	if c.Policy, err = retry.Policy(cfg.Inbox).WithDefaults(); err != nil {
+		return c, err
+	}
+	if c.TxOptions, err = pg.ParseIsolation(cfg.Isolation); err != nil {
+		return c, err
+	}
+	// A claim that another instance makes while a handler runs must still be there at its end.
+	if c.TimeLimit > c.Consumer.Retention/2 {
+		return c, fmt.Errorf("a TimeLimit of %v is over half of the Retention, %v", c.TimeLimit, c.Consumer.Retention)
+	}
+	return c, setting.CheckDuration("TimeLimit", cfg.TimeLimit, minTimeLimit)
 }
-
-var errTwoConsumers = inbox.Permanent(errors.New("middleware: the handler is wrapped by two consumers, or is a batch handler inside Middleware; wrap it once"))

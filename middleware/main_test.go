@@ -40,13 +40,15 @@ var errBroken = errors.New("broken")
 type (
 	handler      = func(ctx context.Context, tx outbox.Tx, msg *message.Message) error
 	returning    = func(ctx context.Context, tx outbox.Tx, msg *message.Message) ([]*message.Message, error)
+	lazyHandler  = func(ctx context.Context, begin func() (outbox.Tx, error), msg *message.Message) error
 	batchHandler = func(ctx context.Context, tx outbox.Tx, msgs []*message.Message) error
 )
 
 type consumer struct {
 	Subscriber  func(message.Subscriber) message.Subscriber
 	Middleware  message.HandlerMiddleware
-	Handle      func(handler) message.NoPublishHandlerFunc
+	Handle      func(handler, ...middleware.HandleOption) message.NoPublishHandlerFunc
+	HandleLazy  func(lazyHandler) message.NoPublishHandlerFunc
 	Handler     func(returning) message.HandlerFunc
 	HandleBatch func(middleware.BatchConfig, batchHandler) message.NoPublishHandlerFunc
 }
@@ -54,8 +56,16 @@ type consumer struct {
 func adapt[T any](c *middleware.Consumer[T], wrap func(T) outbox.Tx) consumer {
 	return consumer{
 		Subscriber: c.Subscriber, Middleware: c.Middleware,
-		Handle: func(fn handler) message.NoPublishHandlerFunc {
-			return c.Handle(func(ctx context.Context, tx T, msg *message.Message) error { return fn(ctx, wrap(tx), msg) })
+		Handle: func(fn handler, options ...middleware.HandleOption) message.NoPublishHandlerFunc {
+			return c.Handle(func(ctx context.Context, tx T, msg *message.Message) error { return fn(ctx, wrap(tx), msg) }, options...)
+		},
+		HandleLazy: func(fn lazyHandler) message.NoPublishHandlerFunc {
+			return c.HandleLazy(func(ctx context.Context, begin func() (T, error), msg *message.Message) error {
+				return fn(ctx, func() (outbox.Tx, error) {
+					tx, err := begin()
+					return wrap(tx), err
+				}, msg)
+			})
 		},
 		Handler: func(fn returning) message.HandlerFunc {
 			return middleware.Handler(func(ctx context.Context, tx T, msg *message.Message) ([]*message.Message, error) {
@@ -92,8 +102,9 @@ func onSQL(name string) driver {
 	return func(t *testing.T, db testenv.Database, cfg middleware.Config) consumer {
 		std, err := sql.Open(name, db.URL)
 		require.NoError(t, err)
-		std.SetMaxOpenConns(8)
-		std.SetMaxIdleConns(8)
+		size := min(int(db.Pool.Stat().MaxConns()), 8)
+		std.SetMaxOpenConns(size)
+		std.SetMaxIdleConns(size)
 		t.Cleanup(func() { _ = std.Close() })
 		once, err := middleware.NewSQL(std, cfg)
 		require.NoError(t, err)

@@ -25,13 +25,14 @@ import (
 func TestEachKeysEffectsComeOnceAndInOrder(t *testing.T) {
 	t.Parallel()
 	for seed, c := range []struct {
-		name         string
-		driver       driver
-		stock, batch bool
+		name                 string
+		driver               driver
+		stock, batch, shared bool
 	}{
 		{name: "kafka", driver: onPgx},
 		{name: "kafka in batches", driver: onPgx, batch: true},
 		{name: "watermill-kafka on database/sql", driver: onSQL("pgx"), stock: true},
+		{name: "kafka in shared transactions", driver: onPgx, shared: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -66,6 +67,9 @@ func TestEachKeysEffectsComeOnceAndInOrder(t *testing.T) {
 				h := once.Handle(flaky)
 				if c.batch {
 					h = once.HandleBatch(middleware.BatchConfig{}, each(flaky))
+				}
+				if c.shared {
+					h = once.Handle(flaky, middleware.Shared())
 				}
 				return r.route(func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
 			}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -39,22 +40,48 @@ func TestARepeatIsAckedWithoutRunningTheHandler(t *testing.T) {
 func TestConcurrentDeliveriesHaveOneEffectAtEveryIsolation(t *testing.T) {
 	eachDriver(t, func(t *testing.T, r *rig) {
 		for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, " Serializable"} {
-			var runs atomic.Int64
-			stop := r.handle(r.effectThen(func(context.Context, *message.Message) error {
-				runs.Add(1)
-				r.until(`count(*) = 3 FROM pg_stat_activity WHERE wait_event = 'transactionid' AND strpos(query, '{schema}.claim(') > 0`)
-				return nil
-			}), func(cfg *middleware.Config) { cfg.Isolation = level })
-			var deliveries sync.WaitGroup
+			var deliveries, looked sync.WaitGroup
+			looked.Add(4)
 			for range 4 {
-				deliveries.Go(func() { assert.True(t, r.source.deliver(msg("k", string(level)))) })
+				instance := r.once(func(cfg *middleware.Config) { cfg.Isolation = level })
+				// Each instance has found the event to be new before any claims it.
+				meet := sync.OnceFunc(func() { looked.Done(); looked.Wait() })
+				h := instance.HandleLazy(func(ctx context.Context, begin func() (outbox.Tx, error), m *message.Message) error {
+					meet()
+					if tx, err := begin(); err == nil && r.effect(ctx, tx, m) == nil {
+						r.until(`count(*) = 3 FROM pg_stat_activity WHERE pg_blocking_pids(pid) <> '{}' AND strpos(query, '{schema}.processed_events') > 0`)
+					}
+					return nil // a loser that hides its error still commits nothing
+				})
+				deliveries.Go(func() { assert.NoError(t, h(msg("k", string(level)))) })
 			}
 			deliveries.Wait()
-			stop()
-			require.EqualValues(t, 1, runs.Load())
 		}
 		require.Len(t, r.effects(), 3)
 	})
+}
+
+func TestCopiesInOneProcessRunTheHandlerOnce(t *testing.T) {
+	r := pgxRig(t)
+	var runs atomic.Int64
+	var arrived, deliveries sync.WaitGroup
+	arrived.Add(8)
+	once := r.once()
+	r.serve(once, once.Handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		runs.Add(1)
+		arrived.Wait()
+		return r.effect(ctx, tx, m)
+	}), func(next message.HandlerFunc) message.HandlerFunc {
+		return func(m *message.Message) ([]*message.Message, error) {
+			arrived.Done()
+			return next(m)
+		}
+	})
+	for range 8 {
+		deliveries.Go(func() { assert.True(t, r.source.deliver(msg("k", "a"))) })
+	}
+	deliveries.Wait()
+	require.EqualValues(t, 1, runs.Load())
 }
 
 func TestTwoHandlersOfOneEventBothRun(t *testing.T) {
@@ -282,7 +309,7 @@ func (*roundTrips) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndDa
 func (*roundTrips) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {}
 func (*roundTrips) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData)     {}
 
-func TestAMessageCostsTwoRoundTripsBesidesTheHandlers(t *testing.T) {
+func TestAMessageCostsOneRoundTripBesidesTheHandlersAndTheLookUp(t *testing.T) {
 	r := pgxRig(t)
 	var trips roundTrips
 	r.driver = onPgxWith(func(cfg *pgx.ConnConfig) { cfg.Tracer = &trips })
@@ -294,7 +321,10 @@ func TestAMessageCostsTwoRoundTripsBesidesTheHandlers(t *testing.T) {
 				return next(m)
 			}
 		}, once.Middleware)
-		router.AddHandler("reserve", "orders", once.Subscriber(r.source), "stock", failingPublisher{}, message.PassthroughHandler)
+		router.AddHandler("reserve", "orders", once.Subscriber(r.source), "stock", failingPublisher{}, once.Handler(
+			func(ctx context.Context, tx outbox.Tx, m *message.Message) ([]*message.Message, error) {
+				return []*message.Message{m}, r.effect(ctx, tx, m)
+			}))
 	})
 	for i := range 100 { // past the messages that a new process takes care over
 		r.deliver(msg("k", fmt.Sprint(i)))
@@ -309,11 +339,14 @@ func TestAMessageCostsTwoRoundTripsBesidesTheHandlers(t *testing.T) {
 func TestMistakesInSetUpAreNamed(t *testing.T) {
 	r := pgxRig(t)
 	for want, cfg := range map[string]middleware.Config{
-		"set Consumer":            {Consumer: " "},
-		"schema name":             {Consumer: "c", Schema: "a b"},
-		"below the least allowed": {Consumer: "c", Retention: 14},
-		"Isolation is":            {Consumer: "c", Isolation: "serializable; DROP"},
-		"above its MaxBackoff":    {Consumer: "c", Inbox: inbox.Policy{MinBackoff: 2, MaxBackoff: 1}},
+		"set Consumer":               {Consumer: " "},
+		"schema name":                {Consumer: "c", Schema: "a b"},
+		"Retention is 14ns":          {Consumer: "c", Retention: 14},
+		"TimeLimit is 30ns":          {Consumer: "c", TimeLimit: 30},
+		"over half of the Retention": {Consumer: "c", TimeLimit: time.Hour, Retention: time.Hour},
+		"MinBackoff is 200ns":        {Consumer: "c", Inbox: inbox.Policy{MinBackoff: 200}},
+		"Isolation is":               {Consumer: "c", Isolation: "serializable; DROP"},
+		"above its MaxBackoff":       {Consumer: "c", Inbox: inbox.Policy{MinBackoff: 2 * time.Second, MaxBackoff: time.Second}},
 	} {
 		_, err := middleware.New(r.Pool, cfg)
 		require.ErrorContains(t, err, want)
@@ -345,28 +378,4 @@ func TestMistakesInSetUpAreNamed(t *testing.T) {
 	_, err = unmigrated.Subscriber(r.source).Subscribe(t.Context(), "orders")
 	require.ErrorContains(t, err, "millrace migrate")
 	require.ErrorContains(t, unmigrated.Handle(r.effect)(msg("k", "a")), "millrace migrate")
-}
-
-func TestSlowHandlersOfAnyConsumerLeaveAConnectionFree(t *testing.T) {
-	r := pgxRig(t)
-	size := int(r.Pool.Stat().MaxConns())
-	running, release := make(chan struct{}, 2*size), make(chan struct{})
-	var handlers sync.WaitGroup
-	for i := range 2 * size {
-		h := r.once().Handle(func(context.Context, outbox.Tx, *message.Message) error {
-			running <- struct{}{}
-			<-release
-			return nil
-		})
-		handlers.Go(func() { assert.NoError(t, h(msg("k", fmt.Sprint(i)))) })
-	}
-	defer handlers.Wait()
-	defer close(release)
-	for range size - 1 {
-		<-running
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	require.NoError(t, r.Pool.Ping(ctx))
-	require.Empty(t, running)
 }

@@ -100,8 +100,7 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 		}
 	})
 	for name, c := range chains {
-		// Timeout leaves Duplicator's second run an ended context, which is a loud error.
-		require.Equal(t, name != "[Duplicator Timeout Millrace]", c.source.deliver(msg("k", name)), name)
+		require.True(t, c.source.deliver(msg("k", name)), name)
 	}
 	entered.Wait()
 	r.until(inboxAtRest)

@@ -75,11 +75,11 @@ func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
 	if err := tx.Send(ctx, b.Statements()...); err != nil {
 		return false, err
 	}
-	lent, _ := tx.Lend(ctx).(pgx.Tx)
-	if err := (outbox.Writer{Schema: string(o.schema)}).Add(ctx, lent, wakes...); err != nil {
+	var adds pg.Deferred
+	if err := (outbox.Writer{Schema: string(o.schema)}).Add(ctx, &adds, wakes...); err != nil {
 		return false, err
 	}
-	return seen >= watchRows, tx.Commit(ctx)
+	return seen >= watchRows, tx.Commit(ctx, adds...)
 }
 
 // watching is a subscriber that runs watch for as long as it is subscribed, so that

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 )
 
 // driver takes a saga through transitions until it has to wait. The orchestrator
@@ -22,7 +22,7 @@ type driver struct {
 	// now returns the saga's age. It is read for each transition, so that the time that
 	// a local step takes does not come out of the next step's timeout.
 	now    func() time.Duration
-	policy queue.Policy
+	policy retry.Policy
 	// local runs work that needs the transaction, and returns its failure. Without
 	// it, the saga stops short of such work.
 	local func(work func(context.Context, pgx.Tx) error) (failure, fatal error)

@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace-go/millrace"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -150,7 +150,7 @@ func (w *world) receive(in input) {
 	if w.missing && !w.state.Finished {
 		w.state.hold(in, w.now, "missing")
 	} else {
-		d := driver{plan: w.plan, state: &w.state, now: func() time.Duration { return w.now }, policy: queue.Policy{MaxAttempts: 2, MinBackoff: 1, MaxBackoff: 1}}
+		d := driver{plan: w.plan, state: &w.state, now: func() time.Duration { return w.now }, policy: retry.Policy{MaxAttempts: 2, MinBackoff: 1, MaxBackoff: 1}}
 		d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
 			return work(context.Background(), nil), nil
 		}

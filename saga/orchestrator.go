@@ -16,7 +16,7 @@ import (
 
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 	"github.com/millrace-go/millrace/internal/setting"
 	"github.com/millrace-go/millrace/middleware"
 )
@@ -52,7 +52,7 @@ type Orchestrator struct {
 	*Store
 	cfg    OrchestratorConfig
 	once   *middleware.Once
-	policy queue.Policy
+	policy retry.Policy
 	plans  map[planKey]*plan
 	// watches are the watchers whose deadlines this orchestrator acts on.
 	watches    []string
@@ -87,7 +87,7 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 
 	o.once, err = middleware.New(pool, middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
 	if err == nil {
-		o.policy, err = queue.Policy(cfg.Inbox).WithDefaults()
+		o.policy, err = retry.Policy(cfg.Inbox).WithDefaults()
 	}
 	err = cmp.Or(err, checkTopic("ReplyTopic", cfg.ReplyTopic), setting.CheckDuration("OrchestratorConfig.Retention", cfg.Retention, minRetention))
 	switch {

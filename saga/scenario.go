@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 )
 
 // TestingT is the part of *testing.T that a [Scenario] uses.
@@ -38,7 +38,7 @@ func NewScenario[D any](t TestingT, definition Definition[D], data D) *Scenario[
 	raw, err := encode("the saga's data", &data)
 	s.must(err)
 	s.record = record{name: p.name, version: p.version, state: p.begin("scenario", uuid.New(), time.Time{}, "replies", raw)}
-	s.driver = driver{plan: p, state: &s.record.state, now: func() time.Duration { return s.elapsed }, policy: queue.Policy{MaxAttempts: 1}}
+	s.driver = driver{plan: p, state: &s.record.state, now: func() time.Duration { return s.elapsed }, policy: retry.Policy{MaxAttempts: 1}}
 	return s.rest()
 }
 

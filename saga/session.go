@@ -49,13 +49,10 @@ func (s *session) emit(ctx context.Context, e outbox.Event) {
 
 // finish sends what is left along with COMMIT.
 func (s *session) finish(ctx context.Context) error {
-	var adds pg.Deferred
-	if err := (outbox.Writer{Schema: string(s.schema)}).Add(ctx, &adds, s.events...); err != nil {
-		return err
-	}
 	s.endUserWork()
-	for _, add := range adds {
-		s.batch.Queue(add.SQL, add.Args...)
+	last := pg.AtCommit(s.tx)
+	for _, queued := range s.batch.QueuedQueries {
+		*last = append(*last, &pg.Statement{SQL: queued.SQL, Args: queued.Arguments})
 	}
-	return pg.Explain(pg.SendLast(ctx, s.tx, &s.batch))
+	return outbox.Writer{Schema: string(s.schema)}.Add(ctx, last, s.events...)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 )
 
 // input is a [reply], a [wake], an [abort], a [resume] or a [worked].
@@ -29,7 +29,7 @@ type resume struct{}
 type worked struct {
 	// data is nil if it is unchanged, and payload is for a command that is to be sent.
 	data, payload []byte
-	failure       queue.Failure
+	failure       retry.Failure
 }
 
 // transition is the whole of a saga's logic, and is pure. It returns the state after
@@ -147,7 +147,7 @@ func (w worked) apply(m *move) {
 	}
 }
 
-func (m *move) fail(f queue.Failure) {
+func (m *move) fail(f retry.Failure) {
 	if reason, ok := rejected(f.Err); ok && m.canTurnBack() {
 		m.Turn = m.log(Rejected, reason)
 		m.back(m.at() - 1)

@@ -1,13 +1,13 @@
 package httpkey
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"time"
 
-	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -15,11 +15,6 @@ type handler struct {
 	*core
 	fn func(w http.ResponseWriter, r *http.Request, tx any) error
 }
-
-// A client is waiting, so the attempts take less than two seconds in all.
-const maxAttempts = 20
-
-var conflictBackoff = pause.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 
 // errDatabase marks a failure to reach the database.
 var errDatabase = errors.New("httpkey: the database is unavailable")
@@ -41,43 +36,54 @@ func (h handler) answer(w http.ResponseWriter, r *http.Request) (*response, erro
 		return nil, err
 	}
 	h.pruner.Nudge()
-	for attempt := 1; ; attempt++ {
-		res, err := h.try(req)
-		if !pg.Conflict(err) || attempt == maxAttempts || !pause.For(r.Context(), conflictBackoff.After(attempt)) {
-			return res, err
-		}
-	}
+	var res *response
+	patient := false
+	err = pg.RetryConflicts(r.Context(), func() (err error) {
+		res, err = h.try(req, patient)
+		patient = patient || errors.Is(err, pg.ErrGaveWay)
+		return err
+	})
+	return res, err
 }
 
-// try is one transaction. It adds two round trips to the handler's own: BEGIN with
-// the claim, and the response with COMMIT. A replay takes two in all.
-func (h handler) try(req *request) (_ *response, err error) {
-	ctx := req.original.Context()
-	tx, err := h.db.Begin(ctx, h.opts)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errDatabase, err)
-	}
+// try is one transaction, which takes its turn for a connection as a message's does. It adds
+// two round trips to the handler's own: BEGIN with the claim, and the response with COMMIT.
+// A replay takes two in all.
+func (h handler) try(req *request, patient bool) (_ *response, err error) {
+	var claimed int64
+	ctx, tx := h.share().Begin(req.original.Context(), pg.Setup{
+		Opening: func(mark int64) *pg.Statement { return h.claim(req, mark).Count(&claimed) },
+		Patient: patient,
+	})
 	defer func() {
-		if lost := tx.Close(); lost && err != nil {
-			err = fmt.Errorf("%w: %w", errDatabase, err)
+		cause, lost := context.Cause(ctx), tx.Close()
+		if err != nil && lost {
+			err = errors.Join(errDatabase, cause, err)
 		}
 	}()
-
-	claimed, err := h.claim(ctx, tx, req)
+	conn, err := tx.Open(ctx)
+	if err != nil && pg.State(err) == "" {
+		err = errors.Join(errDatabase, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("httpkey: claim the key: %w", err)
+	}
+	if claimed == 0 {
+		return h.replay(ctx, conn, req)
+	}
+	lent, err := tx.Lend(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !claimed {
-		return h.replay(ctx, tx, req)
-	}
-	res, err := h.run(req, tx.Lend(ctx))
+	res, err := h.run(ctx, req, lent)
 	if err != nil || res.failed() {
-		return res, err
+		// A handler whose connection was taken back may have answered anything.
+		return res, cmp.Or(context.Cause(ctx), err)
 	}
-	return res, h.commit(ctx, tx, req, res)
+	return res, h.commit(tx, req, res)
 }
 
-func (h handler) run(req *request, tx any) (_ *response, err error) {
+func (h handler) run(ctx context.Context, req *request, tx any) (_ *response, err error) {
 	defer func() {
 		switch p := recover(); p {
 		case nil:
@@ -88,7 +94,7 @@ func (h handler) run(req *request, tx any) (_ *response, err error) {
 		}
 	}()
 	w := &recorder{draft: http.Header{}, limit: h.MaxResponseBytes}
-	r := req.fresh()
+	r := req.fresh(ctx)
 	defer func() {
 		// net/http deletes the uploads of the original request only. If that has any,
 		// the copy shares them, and the next attempt needs them.

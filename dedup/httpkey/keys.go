@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -65,6 +66,8 @@ type core struct {
 	sql    statements
 	opts   pgx.TxOptions
 	pruner *pg.Janitor
+	// share is made at the first request, when a *sql.DB has its limit.
+	share func() *pg.Share
 }
 
 // New returns keys whose handlers get a pgx.Tx. Each request that is being handled
@@ -104,6 +107,7 @@ func newKeys[T any](db pg.DB, cfg Config) (*Keys[T], error) {
 	if c.opts, err = pg.ParseIsolation(cfg.Isolation); err != nil {
 		return nil, fmt.Errorf("httpkey: %w", err)
 	}
+	c.share = sync.OnceValue(func() *pg.Share { return pg.NewShare(db, c.schema, c.opts) })
 	c.sql, c.pruner = newStatements(c.schema), pg.NewJanitor(c.Logger, "prune http_keys", c.prune)
 	return &Keys[T]{c}, nil
 }

@@ -3,6 +3,7 @@ package httpkey
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -98,8 +99,8 @@ func (c *core) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) 
 func (req *request) lock() int64 { return int64(binary.BigEndian.Uint64(req.id[:8])) }
 
 // fresh returns a copy that an earlier attempt has not touched.
-func (req *request) fresh() *http.Request {
-	r := req.original.Clone(cause.WithKey(req.original.Context(), req.id))
+func (req *request) fresh(ctx context.Context) *http.Request {
+	r := req.original.Clone(cause.WithKey(ctx, req.id))
 	r.Body = io.NopCloser(bytes.NewReader(req.body))
 	return r
 }

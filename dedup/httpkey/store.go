@@ -17,7 +17,7 @@ func newStatements(schema pg.Schema) statements {
 		// The primary key is what makes the effect single, at every isolation level. The
 		// advisory lock only spares a repeat from waiting on it.
 		claim: schema.SQL(`INSERT INTO {schema}.http_keys (caller, key, request, expires_at)
-			SELECT $1::bytea, $2::text, $3::bytea, now() + $4::interval WHERE pg_try_advisory_xact_lock($5::bigint)
+			SELECT $1::bytea, $2::text, $3::bytea, now() + $4::interval WHERE pg_try_advisory_xact_lock($5::bigint) AND ` + pg.Marked("$6") + `
 			ON CONFLICT DO NOTHING`),
 		// The row is there. An UPDATE could be planned as a scan, and under SERIALIZABLE
 		// would conflict with other keys.
@@ -28,26 +28,20 @@ func newStatements(schema pg.Schema) statements {
 	}
 }
 
-// claim reports whether the handler is to run.
-func (c *core) claim(ctx context.Context, tx pg.Tx, req *request) (bool, error) {
+// claim returns the statement that opens a request's transaction. It counts one row if the handler is to run.
+func (c *core) claim(req *request, mark int64) *pg.Statement {
 	if req.key == "" {
-		return true, tx.Send(ctx)
+		return &pg.Statement{SQL: `SELECT ` + pg.Marked("$1"), Args: []any{mark}}
 	}
-	var inserted int64
-	claim := &pg.Statement{SQL: c.sql.claim, Args: []any{req.caller[:], req.key, req.fingerprint[:], c.Retention, req.lock()}}
-	if err := tx.Send(ctx, claim.Count(&inserted)); err != nil {
-		return false, fmt.Errorf("httpkey: claim the key: %w", pg.Explain(err))
-	}
-	return inserted == 1, nil
+	return &pg.Statement{SQL: c.sql.claim, Args: []any{req.caller[:], req.key, req.fingerprint[:], c.Retention, req.lock(), mark}}
 }
 
 // commit stores the response and commits.
-func (c *core) commit(ctx context.Context, tx pg.Tx, req *request, res *response) error {
-	var store []*pg.Statement
+func (c *core) commit(tx *pg.HandlerTx, req *request, res *response) error {
 	if req.key != "" {
-		store = append(store, &pg.Statement{SQL: c.sql.store, Args: []any{req.caller[:], req.key, res.status, packHeader(res.header), res.body}})
+		tx.Last = append(tx.Last, &pg.Statement{SQL: c.sql.store, Args: []any{req.caller[:], req.key, res.status, packHeader(res.header), res.body}})
 	}
-	if err := pg.CommitReplicated(ctx, tx, c.schema, store...); err != nil {
+	if err := tx.Commit(); err != nil {
 		return fmt.Errorf("httpkey: commit: %w", err)
 	}
 	return nil

@@ -2,7 +2,6 @@ package pg
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -46,11 +45,8 @@ func (b *Batch) Queue(sql string, args ...any) *Statement {
 	return s
 }
 
-// Statements returns the batch, to end a transaction that is already open.
+// Statements returns the batch, to be sent in a transaction that is already open.
 func (b *Batch) Statements() []*Statement { return b.statements }
-
-// Stalled is when a connection that does not answer is given up as dead.
-const Stalled = 30 * time.Second
 
 // Commit sends the batch and reads its results.
 func (b *Batch) Commit(ctx context.Context, db DB) error {
@@ -58,15 +54,11 @@ func (b *Batch) Commit(ctx context.Context, db DB) error {
 }
 
 func (b *Batch) commit(ctx context.Context, db DB, confirm func() bool) error {
-	ctx, cancel := context.WithTimeout(ctx, Stalled)
-	defer cancel()
-	tx, err := db.Begin(ctx, b.opts)
-	if err != nil {
-		return err
-	}
-	defer tx.Close()
-	if err := tx.Commit(ctx, b.statements...); err != nil || !confirm() {
-		return Explain(err)
-	}
-	return tx.Confirm(ctx, b.schema)
+	begin := func(ctx context.Context) (Tx, error) { return db.Begin(ctx, b.opts) }
+	return withDeadline(ctx, db, begin, func(ctx context.Context, tx Tx) error {
+		if err := tx.Commit(ctx, b.statements...); err != nil || !confirm() {
+			return err
+		}
+		return tx.Confirm(ctx, b.schema)
+	})
 }

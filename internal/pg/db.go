@@ -2,14 +2,25 @@ package pg
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/internal/pause"
 )
 
 // DB is a pool of either driver: see [Pgx] and [Std].
 type DB interface {
 	Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error)
-	Handlers() *Handlers
+	// Direct takes a connection on which Send runs statements in no transaction.
+	Direct(ctx context.Context) (Tx, error)
+	// Reset closes the pool's connections, where the driver can, as they come free. When one
+	// has gone silent the others probably have too, and each would cost a deadline to find.
+	Reset()
+
+	// sharing returns what every handler on this pool shares.
+	sharing() *sharing
 }
 
 // Tx is a transaction whose statements, where the driver allows it, share round
@@ -25,8 +36,10 @@ type Tx interface {
 	// Close rolls back unless Commit succeeded, and gives up the connection. It
 	// reports whether the connection was lost.
 	Close() (lost bool)
-	// Lend returns the pgx.Tx or *sql.Tx for a handler. It is called after Send.
-	Lend(ctx context.Context) any
+
+	// abort closes the connection while another goroutine may be using it, and gives its
+	// place back to the pool. It is called in place of Close.
+	abort()
 }
 
 // Row is the current row of a result.
@@ -39,7 +52,6 @@ type Statement struct {
 
 	read    func(Row) error
 	changed *int64
-	hurried []any
 }
 
 // Each has read called for each row.
@@ -59,14 +71,6 @@ func (s *Statement) Count(n *int64) *Statement {
 	return s
 }
 
-// Hurried gives the arguments with which a statement that reads rows fails rather
-// than waits for a lock. It may then follow another's COMMIT: see [Handlers].
-// PostgreSQL keeps back its answer to that COMMIT for as long as the statement runs.
-func (s *Statement) Hurried(args ...any) *Statement {
-	s.hurried = args
-	return s
-}
-
 // rows is what pgx.Rows and *sql.Rows share.
 type rows interface {
 	Row
@@ -81,4 +85,52 @@ func (s *Statement) readAll(rows rows) error {
 		}
 	}
 	return rows.Err()
+}
+
+// Query runs one statement by itself, and gives it up after [Stalled].
+func Query(ctx context.Context, db DB, s *Statement) error {
+	return withDeadline(ctx, db, db.Direct, func(ctx context.Context, conn Tx) error { return conn.Send(ctx, s) })
+}
+
+// QueryConfirmed is [Query] for a statement that reads rows to act on. If unconfirmed then
+// reports true, it waits until a synchronous standby has them: see [HasStandby].
+func QueryConfirmed(ctx context.Context, db DB, schema Schema, s *Statement, unconfirmed func() bool) error {
+	return withDeadline(ctx, db, db.Direct, func(ctx context.Context, conn Tx) error {
+		if err := conn.Send(ctx, s); err != nil || !unconfirmed() {
+			return err
+		}
+		return conn.Confirm(ctx, schema)
+	})
+}
+
+// Stalled is when a connection that does not answer is given up as dead.
+const Stalled = 30 * time.Second
+
+// withDeadline opens a connection for statements of Millrace's own, and closes it after them.
+func withDeadline(ctx context.Context, db DB, open func(context.Context) (Tx, error), use func(context.Context, Tx) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, Stalled, ErrSilent)
+	defer cancel()
+	conn, err := open(ctx)
+	if err == nil {
+		defer conn.Close()
+		err = use(ctx, conn)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), ErrSilent) {
+		db.Reset()
+	}
+	return Explain(err)
+}
+
+var conflictBackoff = pause.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
+
+// RetryConflicts runs a transaction again while it loses to another one, for less than
+// two seconds of waiting in all.
+func RetryConflicts(ctx context.Context, transaction func() error) error {
+	const maxRuns = 20
+	for run := 1; ; run++ {
+		err := transaction()
+		if !Conflict(err) || run == maxRuns || !pause.For(ctx, conflictBackoff.After(run)) {
+			return err
+		}
+	}
 }

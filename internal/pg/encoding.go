@@ -114,13 +114,13 @@ func fitString(ctx context.Context, conn textChecker, s string) (string, error) 
 // takesAllText knows that pgx, unless told otherwise, has the server convert nothing. An
 // encoding of one byte to a character then takes any bytes.
 func (t *pgxTx) takesAllText(context.Context) (bool, error) {
-	conn := t.conn.Conn().PgConn()
+	conn := t.conn.PgConn()
 	server := conn.ParameterStatus("server_encoding")
 	multibyte := strings.HasPrefix(server, "EUC") || server == "MULE_INTERNAL"
 	return server == "UTF8" || server == conn.ParameterStatus("client_encoding") && !multibyte, nil
 }
 
-func (t *pgxTx) inTransaction() bool { return t.conn.Conn().PgConn().TxStatus() != 'I' }
+func (t *pgxTx) inTransaction() bool { return t.conn.PgConn().TxStatus() != 'I' }
 
 func (t *pgxTx) exec(ctx context.Context, sql string, args ...any) error {
 	_, err := t.conn.Exec(ctx, sql, args...)
@@ -131,14 +131,14 @@ func (t *stdTx) takesAllText(ctx context.Context) (all bool, err error) {
 	if t.utf8.Load() {
 		return true, nil
 	}
-	err = t.tx.QueryRowContext(ctx, "SELECT getdatabaseencoding() = 'UTF8'").Scan(&all)
+	err = t.runner().QueryRowContext(ctx, "SELECT getdatabaseencoding() = 'UTF8'").Scan(&all)
 	t.utf8.Store(all)
 	return all, err
 }
 
-func (t *stdTx) inTransaction() bool { return true }
+func (t *stdTx) inTransaction() bool { return t.tx != nil }
 
 func (t *stdTx) exec(ctx context.Context, sql string, args ...any) error {
-	_, err := t.tx.ExecContext(ctx, sql, args...)
+	_, err := t.runner().ExecContext(ctx, sql, args...)
 	return err
 }

@@ -26,11 +26,15 @@ func State(err error) string {
 	return ""
 }
 
-// Conflict reports a deadlock or a serialization failure: the same transaction
-// may well succeed if it is run again.
+// ErrRaced is wrapped by the error of a transaction whose rows another has just written.
+var ErrRaced = errors.New("another transaction got there first")
+
+// Conflict reports that a transaction lost to another, as in a deadlock or a serialization
+// failure. It may well succeed if it is run again.
 func Conflict(err error) bool {
 	state := State(err)
-	return state == pgerrcode.SerializationFailure || state == pgerrcode.DeadlockDetected
+	return state == pgerrcode.SerializationFailure || state == pgerrcode.DeadlockDetected ||
+		errors.Is(err, ErrRaced) || errors.Is(err, ErrGaveWay)
 }
 
 // Unavailable reports an error that is about the server and not the statement:

@@ -10,18 +10,18 @@ import (
 
 func TestWhatAHandlerKeepsCannotReachTheNextTransaction(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*desk, *turn){
-		"commit":   func(d *desk, u *turn) { require.NoError(d.t, d.commit(u)) },
-		"rollback": func(_ *desk, u *turn) { u.Close() },
+	for name, end := range map[string]func(*rig, *turn){
+		"commit":   func(r *rig, u *turn) { require.NoError(r.t, u.commit()) },
+		"rollback": func(_ *rig, u *turn) { u.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			d, ctx := newDesk(t, 1), t.Context()
-			first := d.begin("a")
+			r, ctx := newRig(t, 1), t.Context()
+			first := r.begin("a")
 			savepoint, err := first.lent.Begin(ctx)
 			require.NoError(t, err)
 			objects := savepoint.LargeObjects()
-			next := d.queue("b", pgx.TxOptions{})
-			end(d, first)
+			next := r.queue("b")
+			end(r, first)
 
 			second := next()
 			_, err = savepoint.Exec(ctx, "SELECT")
@@ -29,18 +29,18 @@ func TestWhatAHandlerKeepsCannotReachTheNextTransaction(t *testing.T) {
 			_, err = objects.Create(ctx, 0)
 			assert.ErrorIs(t, err, pgx.ErrTxClosed)
 			assert.ErrorIs(t, savepoint.Rollback(ctx), pgx.ErrTxClosed)
-			require.NoError(t, d.commit(second))
+			require.NoError(t, second.commit())
 		})
 	}
 }
 
 func TestSavepointsNestAndEndOnce(t *testing.T) {
-	d, ctx := newDesk(t, 1), t.Context()
-	u := d.begin("a")
+	r, ctx := newRig(t, 1), t.Context()
+	u := r.begin("a")
 	within := func(tx pgx.Tx, id string) pgx.Tx {
 		savepoint, err := tx.Begin(ctx)
 		require.NoError(t, err)
-		d.exec(savepoint, `INSERT INTO {schema}.processed_events (consumer, event_id) VALUES ('desk', '`+id+`')`)
+		r.exec(savepoint, `INSERT INTO {schema}.claims VALUES ('`+id+`')`)
 		return savepoint
 	}
 	kept := within(u.lent, "kept")
@@ -52,18 +52,18 @@ func TestSavepointsNestAndEndOnce(t *testing.T) {
 	require.NoError(t, undone.Rollback(ctx))
 	require.NoError(t, kept.Commit(ctx))
 	assert.ErrorIs(t, kept.Rollback(ctx), pgx.ErrTxClosed)
-	require.NoError(t, d.commit(u))
-	assert.Equal(t, "a kept", d.claimed())
+	require.NoError(t, u.commit())
+	assert.Equal(t, "a kept", r.claimed())
 }
 
 func TestRowsLeftOpenAreNamedAndFailOnlyTheirOwnHandler(t *testing.T) {
-	d := newDesk(t, 1)
-	first := d.begin("a")
+	r := newRig(t, 1)
+	first := r.begin("a")
 	_, err := first.lent.Query(t.Context(), "SELECT 1") //nolint:sqlclosecheck // the mistake
 	require.NoError(t, err)
-	next := d.queue("b", pgx.TxOptions{})
-	assert.ErrorContains(t, first.Commit(t.Context()), "left open")
+	next := r.queue("b")
+	assert.ErrorContains(t, first.Commit(), "left open")
 	assert.False(t, first.Close(), "the mistake passed for a lost connection")
-	require.NoError(t, d.commit(next()))
-	assert.Equal(t, "b", d.claimed())
+	require.NoError(t, next().commit())
+	assert.Equal(t, "b", r.claimed())
 }

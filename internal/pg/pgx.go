@@ -16,12 +16,22 @@ func Pgx(pool *pgxpool.Pool) DB { return pgxDB{pool} }
 type pgxDB struct{ pool *pgxpool.Pool }
 
 func (db pgxDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
-	conn, err := db.pool.Acquire(ctx)
+	return db.acquire(ctx, beginSQL(opts))
+}
+
+func (db pgxDB) Direct(ctx context.Context) (Tx, error) { return db.acquire(ctx, "") }
+
+func (db pgxDB) acquire(ctx context.Context, begin string) (Tx, error) {
+	pooled, err := db.pool.Acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &pgxTx{conn: conn, begin: beginSQL(opts)}, nil
+	return &pgxTx{pooled: pooled, conn: pooled.Conn(), begin: begin}, nil
 }
+
+func (db pgxDB) Reset() { db.pool.Reset() }
+
+func (db pgxDB) sharing() *sharing { return sharingOf(db.pool, int(db.pool.Stat().MaxConns())) }
 
 func beginSQL(opts pgx.TxOptions) string {
 	begin := "BEGIN"
@@ -35,10 +45,10 @@ func beginSQL(opts pgx.TxOptions) string {
 }
 
 type pgxTx struct {
-	conn *pgxpool.Conn
+	pooled *pgxpool.Conn
+	conn   *pgx.Conn
 	// begin goes out with the first statements, and is then cleared.
 	begin string
-	lent  *loan
 }
 
 func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
@@ -55,40 +65,30 @@ var (
 )
 
 func (t *pgxTx) Commit(ctx context.Context, last ...*Statement) error {
-	_, err := t.commit(ctx, last)
-	return err
-}
-
-// commit sends last, COMMIT and after. Once it has committed, an error is of those after.
-func (t *pgxTx) commit(ctx context.Context, last []*Statement, after ...*Statement) (committed bool, err error) {
-	t.endLoan(ctx)
-	conn := t.conn.Conn().PgConn()
-	switch status := conn.TxStatus(); {
-	case conn.IsBusy():
-		return false, errBusy
-	case status == 'E':
-		return false, errAborted
-	case status == 'I' && t.begin == "":
-		return false, errEnded
-	}
-	if err := fitText(ctx, t, last...); err != nil {
-		return false, err
+	if err := t.checkCommit(ctx, last); err != nil {
+		return err
 	}
 	batch := t.batch(last)
-	if t.lent != nil {
-		batch.QueuedQueries = append(t.lent.last, batch.QueuedQueries...)
+	if batch.Len() == 0 {
+		_, err := t.conn.Exec(ctx, "COMMIT")
+		return t.check(err)
 	}
-	if batch.Len()+len(after) == 0 {
-		_, err = t.conn.Exec(ctx, "COMMIT")
-		return err == nil, err
+	batch.Queue("COMMIT")
+	return t.check(t.conn.SendBatch(ctx, batch).Close())
+}
+
+// checkCommit says why the transaction cannot commit, and readies its last statements.
+func (t *pgxTx) checkCommit(ctx context.Context, last []*Statement) error {
+	conn := t.conn.PgConn()
+	switch status := conn.TxStatus(); {
+	case conn.IsBusy():
+		return errBusy
+	case status == 'E':
+		return errAborted
+	case status == 'I' && t.begin == "":
+		return errEnded
 	}
-	batch.Queue("COMMIT").Exec(func(pgconn.CommandTag) error {
-		committed = true
-		return nil
-	})
-	queue(batch, after)
-	err = t.conn.SendBatch(ctx, batch).Close()
-	return committed, t.check(err)
+	return fitText(ctx, t, last...)
 }
 
 func (t *pgxTx) batch(statements []*Statement) *pgx.Batch {
@@ -120,29 +120,18 @@ const rollbackTimeout = 2 * time.Second
 
 func (t *pgxTx) Close() (lost bool) {
 	// The pool destroys a connection that comes back busy or in a transaction.
-	defer t.conn.Release()
-	conn := t.conn.Conn().PgConn()
-	if conn.TxStatus() == 'I' && (t.lent == nil || t.lent.over.Load()) {
-		return conn.IsClosed()
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
-	defer cancel()
-	if t.endLoan(ctx); !conn.IsClosed() && !conn.IsBusy() {
+	defer t.pooled.Release()
+	conn := t.conn.PgConn()
+	if conn.TxStatus() != 'I' && !conn.IsClosed() && !conn.IsBusy() {
+		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
+		defer cancel()
 		_ = conn.Exec(ctx, "ROLLBACK").Close()
 	}
 	return conn.IsClosed()
 }
 
-func (t *pgxTx) Lend(ctx context.Context) any {
-	t.lent = &loan{ctx: ctx, conn: t.conn.Conn()}
-	return &lentTx{loan: t.lent}
-}
-
-func (t *pgxTx) endLoan(ctx context.Context) {
-	if t.lent != nil {
-		t.lent.end(ctx)
-	}
-}
+// abort closes only the socket, which unlike the rest of a connection is safe for concurrent use.
+func (t *pgxTx) abort() { _ = t.pooled.Hijack().PgConn().Conn().Close() }
 
 // Run runs a statement that returns rows in a transaction of the user's.
 func (s *Statement) Run(ctx context.Context, tx pgx.Tx) error {

@@ -62,7 +62,7 @@ func WithConn(ctx context.Context, pool *pgxpool.Pool, fn func(*pgx.Conn) error)
 	})
 }
 
-func (t *pgxTx) check(err error) error { return CloseIfReadOnly(t.conn.Conn().PgConn(), err) }
+func (t *pgxTx) check(err error) error { return CloseIfReadOnly(t.conn.PgConn(), err) }
 
 // check leaves the closing to Close, since database/sql would wait for the transaction.
 func (t *stdTx) check(err error) error {

@@ -56,7 +56,7 @@ func CommitReplicated(ctx context.Context, tx Tx, schema Schema, last ...*Statem
 func (t *pgxTx) Confirm(ctx context.Context, schema Schema) error {
 	ctx, cancel := context.WithTimeout(ctx, Stalled)
 	defer cancel()
-	return unconfirmed(t.check(confirmOn(ctx, t.conn.Conn().PgConn(), schema)))
+	return unconfirmed(t.check(confirmOn(ctx, t.conn.PgConn(), schema)))
 }
 
 func (t *stdTx) Confirm(ctx context.Context, schema Schema) error {

@@ -1,12 +1,15 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"net"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Std returns a database/sql pool, on any PostgreSQL driver, as a DB.
@@ -33,16 +36,63 @@ func (db stdDB) Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error) {
 		release(conn, ReadOnly(err))
 		return nil, err
 	}
-	return &stdTx{conn: conn, tx: tx, utf8: db.utf8}, nil
+	t := &stdTx{conn: conn, tx: tx, utf8: db.utf8}
+	t.onPgx(func(conn *pgconn.PgConn) { t.socket = conn.Conn() })
+	return t, nil
+}
+
+func (db stdDB) Direct(ctx context.Context) (Tx, error) {
+	conn, err := db.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &stdTx{conn: conn, utf8: db.utf8}, nil
+}
+
+// Reset does nothing, since database/sql has no way to.
+func (stdDB) Reset() {}
+
+// unlimitedPoolSize is how many connections handlers share on a pool that has no limit.
+const unlimitedPoolSize = 64
+
+func (db stdDB) sharing() *sharing {
+	return sharingOf(db.db, cmp.Or(db.db.Stats().MaxOpenConnections, unlimitedPoolSize))
 }
 
 // stdTx holds its connection, so that it can tell afterwards whether it was lost.
 type stdTx struct {
-	conn      *sql.Conn
-	tx        *sql.Tx
+	conn *sql.Conn
+	// tx is nil on a connection from Direct.
+	tx *sql.Tx
+	// socket is nil unless the driver is pgx's.
+	socket    net.Conn
 	utf8      *atomic.Bool
 	committed bool
 	readOnly  bool // the server takes no writes
+}
+
+// runner is what *sql.Tx and *sql.Conn share.
+type runner interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+func (t *stdTx) runner() runner {
+	if t.tx == nil {
+		return t.conn
+	}
+	return t.tx
+}
+
+// onPgx calls fn if the driver is pgx's.
+func (t *stdTx) onPgx(fn func(*pgconn.PgConn)) {
+	_ = t.conn.Raw(func(driver any) error {
+		if conn, ok := driver.(interface{ Conn() *pgx.Conn }); ok {
+			fn(conn.Conn().PgConn())
+		}
+		return nil
+	})
 }
 
 func (t *stdTx) Send(ctx context.Context, statements ...*Statement) error {
@@ -63,13 +113,13 @@ func (t *stdTx) send(ctx context.Context, s *Statement) error {
 		return err
 	}
 	if s.read == nil {
-		result, err := t.tx.ExecContext(ctx, s.SQL, args...)
+		result, err := t.runner().ExecContext(ctx, s.SQL, args...)
 		if err == nil && s.changed != nil {
 			*s.changed, err = result.RowsAffected()
 		}
 		return err
 	}
-	rows, err := t.tx.QueryContext(ctx, s.SQL, args...) //nolint:rowserrcheck // readAll does
+	rows, err := t.runner().QueryContext(ctx, s.SQL, args...) //nolint:rowserrcheck // readAll does
 	if err != nil {
 		return err
 	}
@@ -93,16 +143,12 @@ func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
 // idle reports that the connection is in no transaction. pgx's driver would call a
 // COMMIT there a success, where lib/pq refuses it.
 func (t *stdTx) idle() (idle bool) {
-	_ = t.conn.Raw(func(driver any) error {
-		conn, ok := driver.(interface{ Conn() *pgx.Conn })
-		idle = ok && conn.Conn().PgConn().TxStatus() == 'I'
-		return nil
-	})
+	t.onPgx(func(conn *pgconn.PgConn) { idle = conn.TxStatus() == 'I' })
 	return idle
 }
 
 func (t *stdTx) Close() (lost bool) {
-	if !t.committed && t.tx.Rollback() != nil {
+	if t.tx != nil && !t.committed && t.tx.Rollback() != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
 		defer cancel()
 		lost = t.conn.PingContext(ctx) != nil
@@ -111,4 +157,11 @@ func (t *stdTx) Close() (lost bool) {
 	return lost || t.readOnly
 }
 
-func (t *stdTx) Lend(context.Context) any { return t.tx }
+// abort counts on the transaction's context having ended, at which database/sql rolls back
+// and lib/pq cancels the statement that is running.
+func (t *stdTx) abort() {
+	if t.socket != nil {
+		_ = t.socket.Close()
+	}
+	go release(t.conn, true) // it waits for the driver to return
+}

@@ -98,14 +98,18 @@ func (s *Set) remove(m *member) {
 	s.running.Done()
 }
 
-// Close ends every subscription and waits until their channels are closed. It may be
-// called many times.
-func (s *Set) Close() {
+// Cancel ends the context of every subscription, and refuses new ones.
+func (s *Set) Cancel() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.closed = true
 	for m := range s.members {
 		m.cancel()
 	}
-	s.mu.Unlock()
+}
+
+// Close is Cancel, and then waits until the channels are closed. It may be called many times.
+func (s *Set) Close() {
+	s.Cancel()
 	s.running.Wait()
 }

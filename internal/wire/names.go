@@ -15,6 +15,7 @@ const (
 	MetaCorrelationID = "correlation_id"
 	MetaCausationID   = "causation_id"
 	MetaPosition      = "_millrace_position"
+	MetaRecordTime    = "_millrace_record_time"
 	HeaderID          = "_watermill_message_uuid"
 )
 

@@ -81,7 +81,9 @@ func (d *Decoder) Record(origin Origin, key, payload []byte) Received {
 	var text [128]byte
 	if !d.hasTime {
 		stamp := time.UnixMilli(origin.Timestamp.UnixMilli()).UTC()
-		d.Header(MetaTime, stamp.AppendFormat(text[:0], TimeLayout))
+		formatted := stamp.AppendFormat(text[:0], TimeLayout)
+		d.Header(MetaTime, formatted)
+		d.Header(MetaRecordTime, formatted)
 	}
 	position := append(text[:0], origin.Topic...)
 	position = strconv.AppendInt(append(position, '/'), int64(origin.Partition), 10)

@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/kafka"
@@ -84,26 +83,16 @@ func oneAtATime(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc
 	return once.Handle(a.handle)
 }
 
-// batchConcurrency is twice BatchConfig's Size, as HandleBatch advises.
-const batchConcurrency = 1000
-
 var (
-	sharedConsumer = millraceConsumer("Shared transactions: a statement for each message, and many messages in a transaction.",
-		middleware.Config{}, batchConcurrency, sharing)
+	sharedConsumer = millraceConsumer("Shared transactions: the same handler, with middleware.Shared.",
+		middleware.Config{}, 0, sharing)
 
 	batchConsumer = millraceConsumer("Batch handler: HandleBatch on BatchConfig's defaults, with one UPDATE for a batch.",
-		middleware.Config{}, batchConcurrency, inBatches)
+		middleware.Config{}, 0, inBatches)
 )
 
 func sharing(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc {
-	return once.HandleBatch(middleware.BatchConfig{}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
-		for _, msg := range msgs {
-			if err := a.handle(ctx, tx, msg); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return once.Handle(a.handle, middleware.Shared())
 }
 
 func inBatches(once *middleware.Once, a *accounts) message.NoPublishHandlerFunc {

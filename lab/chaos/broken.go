@@ -38,14 +38,14 @@ const longFreeze = "--only=stale-leader --faults=1 --stretch=3"
 var noLeaseCheck = edit{"migrations/0009_outbox_keys.sql", "IF NOT holds_lease THEN", "IF false THEN"}
 
 var breakages = []breakage{
-	{"claim", []edit{{
-		"internal/claims/claims.go", "ON CONFLICT DO NOTHING", "ON CONFLICT (consumer, handler, event_id) DO UPDATE SET processed_at = now()",
-	}, {"migrations/0002_dedup.sql", "IF FOUND THEN", "IF true THEN"}}, "--only=kill,lose-commit --faults=10", check.Doubled},
+	{"claim", []edit{
+		{"internal/store/lookup.go", "l.Earlier, repeats = &Earlier{(*Fingerprint)(a), at}, true", "_ = l"},
+		{"internal/store/claims.go", "` AND ` + pg.Marked(\"$4\")\n\n", "` AND ` + pg.Marked(\"$4\") + ` ON CONFLICT DO NOTHING`\n\n"},
+	}, "--only=kill,lose-commit --faults=10", check.Doubled},
 	{"gaps", []edit{{"outbox/internal/cursor/cursor.go", "keep(Gap{From: c.High + 1, To: seq})", ""}}, "--only=cut --faults=5", check.Lost},
-	{"key-blocking", []edit{{"middleware/delivery.go", "d.event.Lane = d.lane[:]", ""}}, "--only=cut --faults=10", check.Disordered},
+	{"key-blocking", []edit{{"internal/store/lookup.go", "held[Lane(lanes[n-1])] = true", ""}}, "--only=cut --faults=10", check.Disordered},
 	{"durability", []edit{
 		{"internal/pg/batch.go", "THEN set_config('synchronous_commit', 'on', true) = 'on'", "THEN true"},
-		{"migrations/0002_dedup.sql", "current_setting('synchronous_commit') = 'off'", "false"},
 	}, "--only=crash-async --faults=2", check.Lost},
 	{"lease-check", []edit{noLeaseCheck}, longFreeze, ""},
 	{"lease", []edit{noLeaseCheck, {"outbox/internal/relay/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},

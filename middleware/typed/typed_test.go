@@ -20,7 +20,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/internal/queue"
+	"github.com/millrace-go/millrace/internal/retry"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/middleware/typed"
@@ -83,7 +83,7 @@ func TestWhatBecomesOfEachEvent(t *testing.T) {
 			err = handle(t.Context(), &got, c.msg)
 			require.ErrorIs(t, err, c.err)
 			require.Equal(t, c.want, got)
-			require.Equal(t, c.err != nil, queue.Policy{MaxAttempts: 2}.Judge(1, err).Dead)
+			require.Equal(t, c.err != nil, retry.Policy{MaxAttempts: 2}.Judge(1, err).Dead)
 		})
 	}
 }

@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/store"
+	"github.com/millrace-go/millrace/internal/subscription"
+)
+
+// Subscription is one handler's stream of live and stored messages.
+//
+// Watermill does not tell a subscriber which handler it feeds. Until a message has reached
+// the handler, the subscription offers it one stored message at a time of any of the
+// consumer's handlers on the topic, and so learns its name.
+type Subscription struct {
+	inbox *Inbox
+	// topic has been through pg.Name.
+	topic string
+	// storeFirst: its messages are a Publisher's, and its handler need not be wrapped.
+	storeFirst bool
+	handler    atomic.Pointer[handler]
+	// stopping is closed when the subscription ends.
+	stopping <-chan struct{}
+	// due is raised when stored messages are due.
+	due pause.Signal
+	// widened is how many stored keys the handler has asked to have at once.
+	widened atomic.Int64
+}
+
+// Subscribe opens a subscription to a subscriber's messages and to the stored ones. If live
+// is nil, it is to those that a Publisher has stored. It is a subscription.Open.
+func (in *Inbox) Subscribe(ctx context.Context, topic string, live message.Subscriber) (subscription.Run, error) {
+	if err := in.consumer.Check(ctx); err != nil {
+		return nil, fmt.Errorf("open the inbox: %w", err)
+	}
+	s := &Subscription{inbox: in, topic: pg.Name(topic), storeFirst: live == nil, stopping: ctx.Done(), due: pause.NewSignal()}
+	if live == nil {
+		return func(out chan<- *message.Message) { s.feed(ctx, out) }, nil
+	}
+	messages, err := live.Subscribe(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	return func(out chan<- *message.Message) {
+		feeding, stop := context.WithCancel(ctx)
+		var feed sync.WaitGroup
+		feed.Go(func() { s.feed(feeding, out) })
+		s.forward(messages, out)
+		stop()
+		feed.Wait()
+	}, nil
+}
+
+// forward gives each live message its delivery.
+func (s *Subscription) forward(messages <-chan *message.Message, out chan<- *message.Message) {
+	for msg := range messages {
+		content := store.Content{UUID: msg.UUID, Metadata: maps.Clone(msg.Metadata), Payload: msg.Payload}
+		msg.SetContext(&Delivery{Context: msg.Context(), sub: s, original: msg, content: content, done: make(chan struct{})})
+		select {
+		case out <- msg:
+		case <-s.stopping:
+			msg.Nack()
+		}
+	}
+}
+
+// handlerOf returns the handler that the subscription feeds, given its name in the router.
+func (s *Subscription) handlerOf(e *Engine, name string) (*handler, error) {
+	if s.handler.Load() == nil && s.handler.CompareAndSwap(nil, e.handlerFor(handlerKey{name, s.topic})) {
+		s.inbox.changed.Raise()
+	}
+	h := s.handler.Load()
+	switch {
+	case h.name == name && h.engine == e:
+		return h, nil
+	case s.storeFirst:
+		return e.handlerFor(handlerKey{name, s.topic}), nil
+	}
+	return nil, fmt.Errorf("middleware: one subscription feeds both %q and %q; give each handler once.Subscriber(sub)", h.name, name)
+}
+
+// queue returns the queue that the subscription reads, and whether its handler is known.
+func (s *Subscription) queue() (q store.Queue, known bool) {
+	if s.storeFirst {
+		return s.inbox.consumer.StoreFirst(s.topic), true
+	}
+	if h := s.handler.Load(); h != nil {
+		return h.queue, true
+	}
+	return store.Queue{Consumer: s.inbox.consumer, Topic: s.topic}, false
+}
+
+func (s *Subscription) mayOwn(due store.Due) bool {
+	if due.Topic != s.topic {
+		return false
+	}
+	q, known := s.queue()
+	return known && due.Handler == q.Handler || !known && !store.IsStoreFirst(due.Handler)
+}
