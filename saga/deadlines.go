@@ -48,7 +48,7 @@ func (o *Orchestrator) watch(ctx context.Context) {
 func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, pg.Stalled)
 	defer cancel()
-	tx, err := pg.Pgx(o.pool).Begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	tx, err := o.db.Begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	if err != nil {
 		return false, err
 	}

@@ -2,6 +2,7 @@ package saga
 
 import (
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -19,13 +20,23 @@ type Definition[D any] struct {
 	// OnEnd, if set, runs in the transaction that finishes the saga. If it fails it
 	// is tried again like a [Local] step, and the saga is unfinished until then.
 	OnEnd func(ctx context.Context, tx pgx.Tx, data D, outcome Outcome) error
+	// OnEndSQL is OnEnd for an orchestrator from [NewOrchestratorSQL].
+	OnEndSQL func(ctx context.Context, tx *sql.Tx, data D, outcome Outcome) error
 }
 
 // Step is an action and what takes it back.
 type Step[D any] struct {
 	// Name is stored, and is unique in its definition.
 	Name string
-	Do   Action[D]
+	// If, if set, is asked when the saga comes to the step. A step for which it says
+	// false is skipped, and so is never undone.
+	If func(D) bool
+	Do Action[D]
+	// All, in place of Do and Undo, has steps that run side by side. The saga goes on when
+	// all are done. If one is rejected or times out, the others are undone side by side,
+	// and then the earlier steps. They take the timeouts and Attempts of this step unless
+	// they have their own, and cannot have All or be the Pivot.
+	All []Step[D]
 	// Undo runs if a later step fails, and if this one times out or is aborted on
 	// its way. A command and its undo must go to the same participant.
 	//
@@ -36,14 +47,14 @@ type Step[D any] struct {
 	// Timeout is how long the step's command may go unanswered, by the database's
 	// clock; a minute if zero, and at least 10 ms. A participant does not start an
 	// action that it could not answer by then. It also limits each SQL statement of a
-	// local action.
+	// local action. For [Await] it is how long the signal may take, and has no default.
 	Timeout time.Duration
 	// UndoTimeout is the same for its undo or its cancellation; Timeout if zero.
 	UndoTimeout time.Duration
 	// Attempts is how often an undo, a cancellation, or a command past the pivot is
 	// sent, a timeout apart, before the saga is stuck; 5 if zero.
 	Attempts int
-	// Pivot marks the point of no return. Once this step is done, nothing is undone:
+	// Pivot marks the point of no return. Once this step is done or skipped, nothing is undone:
 	// later steps are tried until they succeed or the saga is stuck.
 	Pivot bool
 }

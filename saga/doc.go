@@ -12,9 +12,13 @@
 //		{Name: "notify", Do: saga.Send(Notify, Order.receipt)},
 //	}}
 //
+// A step can also run several side by side ([Step.All]), run only if the data says so
+// ([Step.If]), wait for a [Signal] ([Await]), or wait for a time ([Sleep], [SleepUntil]).
+//
 // The service that owns the saga runs an [Orchestrator], and each service that takes
 // commands runs a [Participant]. Both are handlers on your Watermill router, write
-// to the outbox of their schema, and so need its relay to be running.
+// to the outbox of their schema, and so need its relay to be running. For database/sql
+// there are [NewOrchestratorSQL] and [NewParticipantSQL].
 //
 // A participant's handlers are made by [Handle], [HandleCall] and [HandleUndo].
 // A handler that returns an error is tried again. One that returns [Reject] has its
@@ -22,6 +26,6 @@
 // out may or may not have happened, so it is undone too. Every saga ends [Completed]
 // or [Compensated], or is visibly [Stuck] or [Waiting].
 //
-// A [Store] reads, aborts and resumes sagas without their definitions. A [Scenario]
+// A [Store] reads, signals, aborts and resumes sagas without their definitions. A [Scenario]
 // tests a definition with no database and no waiting.
 package saga

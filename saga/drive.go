@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/retry"
 )
@@ -23,9 +21,9 @@ type driver struct {
 	// a local step takes does not come out of the next step's timeout.
 	now    func() time.Duration
 	policy retry.Policy
-	// local runs work that needs the transaction, and returns its failure. Without
-	// it, the saga stops short of such work.
-	local func(work func(context.Context, pgx.Tx) error) (failure, fatal error)
+	// local runs work that needs the transaction, and returns its failure. The step that it
+	// is for is the current one of at. Without local, the saga stops short of such work.
+	local func(at *state, work func(ctx context.Context, tx any) error) (failure, fatal error)
 
 	sent []*command
 }
@@ -41,6 +39,9 @@ func (d *driver) receive(in input) error {
 	}
 	if resumed {
 		d.apply(resume{})
+	}
+	if s.SignalsSeen < len(s.Signals) {
+		d.apply(signaled{})
 	}
 	for _, r := range held {
 		if err := d.settle(); err != nil {
@@ -67,30 +68,49 @@ func (d *driver) apply(in input) {
 	}
 }
 
+// settle does the work that the saga is ready for, until there is none that it can do.
 func (d *driver) settle() error {
-	for s := d.state; s.Ready; {
+	for {
+		at := d.nextReady()
+		if at == nil {
+			return nil
+		}
 		var w worked
 		var failure, fatal error
-		work := func(ctx context.Context, tx pgx.Tx) (err error) {
+		work := func(ctx context.Context, tx any) (err error) {
 			defer recovered(&err)
-			w, err = d.plan.work(ctx, tx, s)
+			w, err = d.plan.work(ctx, tx, at, d.now())
 			return err
 		}
-		switch {
-		case !d.plan.needsTx(s):
+		if d.plan.needsTx(at) {
+			failure, fatal = d.local(at, work)
+		} else {
 			failure = work(context.Background(), nil)
-		case d.local == nil:
-			return nil
-		default:
-			failure, fatal = d.local(work)
-			if fatal != nil {
-				return fatal
-			}
+		}
+		if fatal != nil {
+			return fatal
 		}
 		if failure != nil {
-			w = worked{failure: d.policy.Judge(s.Failures+1, failure)}
+			w = worked{failure: d.policy.Judge(at.Failures+1, failure)}
 		}
+		w.step = at.Step
 		d.apply(w)
+	}
+}
+
+// nextReady returns a view of the state at a step whose work the driver can do now, or nil.
+func (d *driver) nextReady() *state {
+	if !d.state.Ready {
+		return nil
+	}
+	for _, p := range d.state.current() {
+		if !p.Ready {
+			continue
+		}
+		at := d.state.view(p)
+		if d.local != nil || !d.plan.needsTx(at) {
+			return at
+		}
 	}
 	return nil
 }
@@ -99,18 +119,26 @@ var errChanged = inbox.Permanent(errors.New("since the saga got here, the step h
 	"restore it, give the change a new Version, and resume"))
 
 // work calls the user's function that s is ready for.
-func (p *plan) work(ctx context.Context, tx pgx.Tx, s *state) (w worked, err error) {
+func (p *plan) work(ctx context.Context, tx any, s *state, now time.Duration) (w worked, err error) {
 	switch a := p.action(s); {
 	case p.changed(s):
 		err = errChanged
 	case s.Phase == ending && p.onEnd != nil:
-		err = p.onEnd(withCall(ctx, s.ID, s.key(""), false), tx, s.Data, s.outcome())
+		err = p.onEnd.run(withCall(ctx, s.ID, s.key(""), false), tx, s.Data, s.outcome())
 	case s.Phase == ending, s.Phase == canceling:
+	case s.Phase == checking:
+		w.skip, err = p.steps[p.index(s.Step)].skips(s.Data)
 	case s.Phase == keeping && a.apply != nil:
 		w.data, err = a.apply(s.Data, s.Result)
 	case s.Phase == keeping: // a deploy has changed Call to Send
 	case a.local():
 		w.data, err = a.run(withCall(ctx, s.ID, s.key(s.Step), s.Phase == undoing), tx, s.Data)
+	case a.sleep != nil:
+		w.sleep, err = a.sleep(s.Data, s.StartedAt.Add(now))
+	case a.signal != "":
+		if signal := s.latestSignal(a.signal); signal != nil {
+			w.data, err = a.apply(s.Data, []byte(signal.Value))
+		}
 	default:
 		w.payload, err = a.request(s.Data)
 	}
@@ -124,13 +152,15 @@ func (s *state) hold(in input, now time.Duration, missing string) {
 	}
 	r, isReply := in.(reply)
 	isRepeat := func(held reply) bool { return held.token == r.token && held.Verdict == r.Verdict }
-	if isReply && !slices.ContainsFunc(s.Held, isRepeat) {
+	if isReply && !r.Retrying && !slices.ContainsFunc(s.Held, isRepeat) {
 		s.Held = append(s.Held, r)
 	}
 }
 
+const panicPrefix = "panic: "
+
 func recovered(err *error) {
 	if p := recover(); p != nil {
-		*err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		*err = fmt.Errorf("%s%v\n%s", panicPrefix, p, debug.Stack())
 	}
 }

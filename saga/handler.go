@@ -2,8 +2,8 @@ package saga
 
 import (
 	"context"
-
-	"github.com/jackc/pgx/v5"
+	"database/sql"
+	"reflect"
 )
 
 // Handler is made by [Handle], [HandleCall] or [HandleUndo].
@@ -12,8 +12,27 @@ type Handler struct {
 	topic string
 	// runTime is set by NewParticipant.
 	runTime *runTime
+	// txType is the type of the transaction that run needs.
+	txType reflect.Type
 	// run is nil if the user's function is.
-	run func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) (result []byte, err error)
+	run func(ctx context.Context, lend lender, payload []byte, action PastAction) (result []byte, err error)
+}
+
+// lender returns the pgx.Tx or *sql.Tx. It takes a connection only for the second.
+type lender func() (any, error)
+
+// beginSQL is what a handler takes in place of a *sql.Tx if it calls outside first.
+type beginSQL = func() (*sql.Tx, error)
+
+// borrow returns what a handler takes for its transaction.
+func borrow[T any](lend lender) (tx T, err error) {
+	if begin, lazy := any(&tx).(*beginSQL); lazy {
+		*begin = func() (*sql.Tx, error) { return borrow[*sql.Tx](lend) }
+		return tx, nil
+	}
+	lent, err := lend()
+	tx, _ = lent.(T)
+	return tx, err
 }
 
 type route struct {
@@ -24,15 +43,19 @@ type route struct {
 // Handle has fn carry out a command that has no result, at most once to success for
 // each step of each saga. Its writes and the reply commit together. If it returns
 // [Reject] they are rolled back and the saga is told; any other error is tried again.
-func Handle[Req any](cmd Command[Req, None], fn func(ctx context.Context, tx pgx.Tx, req Req) error) Handler {
-	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx pgx.Tx, req Req, _ PastAction) ([]byte, error) {
+//
+// T is pgx.Tx, which takes its connection at its first statement, so a call to another
+// service that comes before that holds none. For [NewParticipantSQL], T is *sql.Tx, or
+// func() (*sql.Tx, error) for a handler that calls outside before it needs the transaction.
+func Handle[Req, T any](cmd Command[Req, None], fn func(ctx context.Context, tx T, req Req) error) Handler {
+	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction) ([]byte, error) {
 		return nil, fn(ctx, tx, req)
 	})
 }
 
 // HandleCall is [Handle] for a command that has a result, which [Call] can keep.
-func HandleCall[Req, Res any](cmd Command[Req, Res], fn func(ctx context.Context, tx pgx.Tx, req Req) (Res, error)) Handler {
-	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx pgx.Tx, req Req, _ PastAction) ([]byte, error) {
+func HandleCall[Req, Res, T any](cmd Command[Req, Res], fn func(ctx context.Context, tx T, req Req) (Res, error)) Handler {
+	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction) ([]byte, error) {
 		res, err := fn(ctx, tx, req)
 		if err != nil {
 			return nil, err
@@ -53,18 +76,25 @@ type PastAction struct {
 
 // HandleUndo has fn carry out a command that is some step's Undo, at most once to
 // success. It runs whether or not the action did, so look at action.Committed.
-func HandleUndo[Req, Res any](cmd Command[Req, Res], fn func(ctx context.Context, tx pgx.Tx, req Req, action PastAction) error) Handler {
-	return newHandler(cmd, true, fn != nil, func(ctx context.Context, tx pgx.Tx, req Req, action PastAction) ([]byte, error) {
+func HandleUndo[Req, Res, T any](cmd Command[Req, Res], fn func(ctx context.Context, tx T, req Req, action PastAction) error) Handler {
+	return newHandler(cmd, true, fn != nil, func(ctx context.Context, tx T, req Req, action PastAction) ([]byte, error) {
 		return nil, fn(ctx, tx, req, action)
 	})
 }
 
-func newHandler[Req, Res any](cmd Command[Req, Res], undo, given bool, run func(context.Context, pgx.Tx, Req, PastAction) ([]byte, error)) Handler {
-	h := Handler{route: route{cmd.Name, undo}, topic: cmd.Topic}
+func newHandler[Req, Res, T any](cmd Command[Req, Res], undo, given bool, run func(context.Context, T, Req, PastAction) ([]byte, error)) Handler {
+	h := Handler{route: route{cmd.Name, undo}, topic: cmd.Topic, txType: reflect.TypeFor[T]()}
+	if h.txType == reflect.TypeFor[beginSQL]() {
+		h.txType = reflect.TypeFor[*sql.Tx]()
+	}
 	what := "the command " + cmd.Name
 	if given {
-		h.run = func(ctx context.Context, tx pgx.Tx, payload []byte, action PastAction) ([]byte, error) {
+		h.run = func(ctx context.Context, lend lender, payload []byte, action PastAction) ([]byte, error) {
 			req, err := decode[Req](what, payload)
+			if err != nil {
+				return nil, err
+			}
+			tx, err := borrow[T](lend)
 			if err != nil {
 				return nil, err
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -44,9 +45,13 @@ const (
 	Started    EntryKind = "started"
 	Sent       EntryKind = "sent" // the command
 	Done       EntryKind = "done"
+	Skipped    EntryKind = "skipped"
+	Sleeping   EntryKind = "sleeping"  // for how long
+	Awaiting   EntryKind = "awaiting"  // the signal
+	Signaled   EntryKind = "signaled"  // the signal
 	Rejected   EntryKind = "rejected"  // the reason
 	TimedOut   EntryKind = "timed out" // what went unanswered
-	Failed     EntryKind = "failed"    // the error
+	Failed     EntryKind = "failed"    // the error, also of a participant's handler
 	UndoSent   EntryKind = "undo sent" // the command
 	Undone     EntryKind = "undone"
 	CancelSent EntryKind = "cancel sent" // the command that is to be refused
@@ -85,9 +90,14 @@ type Info struct {
 	// Outcome has the saga's ID and its Status, final or not. The rest of it is set
 	// once the saga has turned back.
 	Outcome
-	// Steps are all those of its definition, and Current the one that it is at.
+	// Steps are all those of its definition, with the steps of an All after the step that
+	// has it. Current is the one that it is at.
 	Steps   []string `json:"steps"`
 	Current string   `json:"current,omitempty"`
+	// Parallel has the steps of Current's All, if it has one.
+	Parallel []StepInfo `json:"parallel,omitempty"`
+	// Signals are those that it would take now, in the order of their names.
+	Signals []string `json:"signals,omitempty"`
 	// Problem is why it is stuck or waiting, or why the last attempt failed.
 	Problem string `json:"problem,omitempty"`
 	// CanAbort says whether [Store.Abort] would turn it back.
@@ -100,7 +110,7 @@ type Info struct {
 	StartedAt time.Time `json:"started_at"`
 	// Since is when the Status last changed.
 	Since time.Time `json:"since"`
-	// Deadline is when it stops waiting for a reply or tries again, if it is to.
+	// Deadline is when it stops waiting or tries again, if it is to.
 	Deadline time.Time `json:"deadline,omitzero"`
 
 	// History is oldest first, with at most 500 entries: the first 100 and the latest.
@@ -111,13 +121,49 @@ type Info struct {
 
 func (r *record) info() Info {
 	i := Info{
-		Name: r.name, Version: r.version, Outcome: r.outcome(), Steps: r.Steps, Current: r.Step,
+		Name: r.name, Version: r.version, Outcome: r.outcome(), Steps: r.stepNames(), Current: r.Step,
 		Problem: cmp.Or(r.Missing, r.Problem), CanAbort: !r.Back && !r.NoReturn, Requested: r.Abort != "" || r.Resume,
 		Ignored: r.Ignored, StartedAt: r.StartedAt, Since: r.statusAt, History: r.History, Data: r.Data,
 	}
 	i.Status = r.status()
 	if r.Deadline > 0 {
 		i.Deadline = r.deadlineAt()
+	}
+	for _, b := range r.Branches {
+		i.Parallel = append(i.Parallel, r.view(b).stepInfo())
+	}
+	for name, taken := range r.Takes {
+		isNew := func(s storedSignal) bool { return s.Name == name }
+		if taken && !slices.ContainsFunc(r.Signals[r.SignalsSeen:], isNew) {
+			i.Signals = append(i.Signals, name)
+		}
+	}
+	slices.Sort(i.Signals)
+	return i
+}
+
+// StepInfo is where one of several parallel steps stands.
+type StepInfo struct {
+	Name string `json:"name"`
+	// State is running, sleeping, done, skipped, undoing, canceling, turned back or stuck.
+	State string `json:"state"`
+	// Problem and Deadline are as in [Info].
+	Problem  string    `json:"problem,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+var stepStates = map[phase]string{sleeping: "sleeping", joined: "done", undoing: "undoing", canceling: "canceling", cleared: "turned back"}
+
+func (s *state) stepInfo() StepInfo {
+	i := StepInfo{Name: s.Step, State: cmp.Or(stepStates[s.Phase], "running"), Problem: s.Problem}
+	if slices.Contains(s.Skipped, s.Step) {
+		i.State = "skipped"
+	}
+	if s.Stuck {
+		i.State = "stuck"
+	}
+	if s.Deadline > 0 {
+		i.Deadline = s.deadlineAt()
 	}
 	return i
 }

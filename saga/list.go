@@ -94,7 +94,7 @@ func (s *Store) listWithHistory(ctx context.Context, filter Filter, page Page) (
 		}
 		return err
 	})
-	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return nil, fmt.Errorf("saga: list: %w", err)
 	}
 	return infos, nil
@@ -128,7 +128,7 @@ func (s *Store) Count(ctx context.Context, filter Filter, upTo int64) (map[Statu
 		counts[Status(status)] = n
 		return err
 	})
-	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return nil, fmt.Errorf("saga: count: %w", err)
 	}
 	return counts, nil

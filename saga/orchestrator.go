@@ -3,6 +3,7 @@ package saga
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/inbox"
@@ -51,13 +51,15 @@ type OrchestratorConfig struct {
 type Orchestrator struct {
 	*Store
 	cfg    OrchestratorConfig
-	once   *middleware.Once
+	once   consumer
 	policy retry.Policy
 	plans  map[planKey]*plan
 	// watches are the watchers whose deadlines this orchestrator acts on.
 	watches    []string
 	pruner     *pg.Janitor
 	lastFailed atomic.Bool
+	// lastTimeout is the statement timeout that local work last began with.
+	lastTimeout atomic.Int64
 }
 
 const minRetention = time.Minute
@@ -80,12 +82,26 @@ func NewOrchestrator(pool *pgxpool.Pool, cfg OrchestratorConfig, definitions ...
 	if err != nil {
 		return nil, err
 	}
+	return newOrchestrator(store, opener(pool, middleware.New), cfg, definitions)
+}
+
+// NewOrchestratorSQL is [NewOrchestrator] on database/sql, with any PostgreSQL driver. Its
+// [Local] steps take a *sql.Tx, and so does [Definition.OnEndSQL].
+func NewOrchestratorSQL(db *sql.DB, cfg OrchestratorConfig, definitions ...AnyDefinition) (*Orchestrator, error) {
+	store, err := NewStoreSQL(db, cfg.Schema)
+	if err != nil {
+		return nil, err
+	}
+	return newOrchestrator(store, opener(db, middleware.NewSQL), cfg, definitions)
+}
+
+func newOrchestrator(store *Store, open openConsumer, cfg OrchestratorConfig, definitions []AnyDefinition) (_ *Orchestrator, err error) {
 	cfg.ReplyTopic, cfg.Retention = setting.Trim(cfg.ReplyTopic), cmp.Or(cfg.Retention, 30*24*time.Hour)
 	cfg.Batch, cfg.Logger = batchDefaults(cfg.Batch), cmp.Or(cfg.Logger, slog.Default())
 	o := &Orchestrator{Store: store, cfg: cfg, plans: map[planKey]*plan{}, watches: []string{cfg.ReplyTopic}}
 	o.pruner = pg.NewJanitor(cfg.Logger, "prune sagas", o.prune)
 
-	o.once, err = middleware.New(pool, middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
+	o.once, err = open(middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
 	if err == nil {
 		o.policy, err = retry.Policy(cfg.Inbox).WithDefaults()
 	}
@@ -116,13 +132,26 @@ func (o *Orchestrator) add(d AnyDefinition) error {
 		return fmt.Errorf("saga: version %d of %q is given twice", p.version, p.name)
 	}
 	for _, s := range p.steps {
-		if s.do.topic == o.cfg.ReplyTopic || s.undo != nil && s.undo.topic == o.cfg.ReplyTopic {
-			return fmt.Errorf("saga: step %q of %q sends its command to the ReplyTopic; replies need a topic of their own", s.name, p.name)
+		if err := cmp.Or(o.checkAction(s.do), o.checkAction(s.undo)); err != nil {
+			return fmt.Errorf("saga: step %q of %q %w", s.name, p.name, err)
 		}
 	}
+	if p.onEnd != nil && o.once.checkTx(p.onEnd.txType) != nil {
+		return fmt.Errorf("saga: %q must have OnEnd for NewOrchestrator, and OnEndSQL for NewOrchestratorSQL", p.name)
+	}
 	o.plans[key] = p
-	o.watches = append(o.watches, planID(p.name, p.version, p.names))
+	o.watches = append(o.watches, planID(p.name, p.version, p.stored))
 	return nil
+}
+
+func (o *Orchestrator) checkAction(a *action) error {
+	switch {
+	case a == nil:
+		return nil
+	case a.topic == o.cfg.ReplyTopic:
+		return errors.New("sends its command to the ReplyTopic; replies need a topic of their own")
+	}
+	return o.once.checkTx(a.txType)
 }
 
 // Register adds the handler of replies and deadlines to the router. It wraps the
@@ -133,16 +162,19 @@ func (o *Orchestrator) Register(router *message.Router, sub message.Subscriber) 
 
 // handle advances the messages' sagas. Unless runLocal is set, a saga stops short of
 // the user's code that needs the transaction, and is woken to run it in another.
-func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Message, runLocal bool) (err error) {
+func (o *Orchestrator) handle(ctx context.Context, tx *pg.HandlerTx, msgs []*message.Message, runLocal bool) (err error) {
 	refs, inputs := make([]ref, len(msgs)), make([]input, len(msgs))
 	for i, msg := range msgs {
 		if refs[i], inputs[i], err = parseInput(msg); err != nil {
 			return err
 		}
 	}
-	s := &session{tx: tx, schema: o.schema}
-	records, err := s.lock(ctx, refs)
-	if err != nil {
+	s, records := &session{tx: tx, schema: o.schema}, records{}
+	s.queue(records.lock(o.schema, refs))
+	if timeout := time.Duration(o.lastTimeout.Load()); runLocal && timeout > 0 {
+		s.beginUserWork(timeout)
+	}
+	if err := s.flush(ctx); err != nil {
 		return err
 	}
 	err = s.work(&o.lastFailed, func() error {
@@ -161,9 +193,11 @@ func (o *Orchestrator) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Me
 	if err != nil {
 		return err
 	}
-	if err := s.save(records, o.cfg.Retention); err != nil {
+	save, err := records.save(o.schema, o.cfg.Retention)
+	if err != nil {
 		return err
 	}
+	s.queue(save)
 	return s.finish(ctx)
 }
 
@@ -180,9 +214,13 @@ func (o *Orchestrator) advance(ctx context.Context, s *session, r *record, in in
 	default:
 		d := driver{plan: p, state: &r.state, now: r.age, policy: o.policy}
 		if runLocal {
-			d.local = func(work func(context.Context, pgx.Tx) error) (failure, fatal error) {
-				return s.guard(ctx, p.statementTimeout(&r.state), func() error {
-					return r.traceLocal(ctx, func(ctx context.Context) error { return work(ctx, s.tx) })
+			d.local = func(at *state, work func(context.Context, any) error) (failure, fatal error) {
+				timeout := p.statementTimeout(at)
+				if !s.holdsWork {
+					o.lastTimeout.Store(int64(timeout))
+				}
+				return s.guard(ctx, timeout, func(tx any) error {
+					return r.traceLocal(ctx, at.progress, func(ctx context.Context) error { return work(ctx, tx) })
 				})
 			}
 		}
@@ -215,9 +253,9 @@ func (o *Orchestrator) planOf(r *record) (_ *plan, missing string) {
 	switch {
 	case p == nil:
 		return nil, fmt.Sprintf("the orchestrator has no version %d of %s; deploy one that has", r.version, r.name)
-	case !slices.Equal(p.names, r.Steps):
+	case !slices.Equal(p.stored, r.Steps):
 		return nil, fmt.Sprintf("version %d of %s had the steps %q and now has %q; restore them, and give the new ones a new Version",
-			r.version, r.name, r.Steps, p.names)
+			r.version, r.name, r.Steps, p.stored)
 	}
 	if moved := p.movedSince(&r.state); moved != "" {
 		return nil, fmt.Sprintf("since this saga started, version %d of %s has changed: %s; restore it, and give the change a new Version",

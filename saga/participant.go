@@ -2,16 +2,14 @@ package saga
 
 import (
 	"cmp"
-	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/inbox"
@@ -28,8 +26,8 @@ type ParticipantConfig struct {
 	// Inbox says how a command whose handler fails is tried again.
 	Inbox inbox.Policy
 	// Batch, if set, lets commands share a transaction; 50, with 2 workers, if zero.
-	// That is much faster, and is for handlers that only use the database. They run
-	// one after another, and again if another in the batch fails or is rejected.
+	// That is much faster, and is for handlers that only use the database. They hold the
+	// connection throughout, run one after another, and again if another in the batch fails or is rejected.
 	Batch *middleware.BatchConfig
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
@@ -38,9 +36,11 @@ type ParticipantConfig struct {
 // Participant carries out the commands of any orchestrator's sagas. Any number of
 // instances can run.
 type Participant struct {
-	pool       *pgxpool.Pool
+	db         pg.DB
+	log        *slog.Logger
+	leases     *leases
 	schema     pg.Schema
-	once       *middleware.Once
+	once       consumer
 	batch      *middleware.BatchConfig
 	handlers   map[route]Handler
 	topics     []string
@@ -51,7 +51,16 @@ type Participant struct {
 // NewParticipant returns a participant with the handlers, which must cover every
 // command that is sent to their topics.
 func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handler) (*Participant, error) {
-	once, err := middleware.New(pool, middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
+	return newParticipant(pg.Pgx(pool), opener(pool, middleware.New), cfg, handlers)
+}
+
+// NewParticipantSQL is [NewParticipant] on database/sql, with any PostgreSQL driver.
+func NewParticipantSQL(db *sql.DB, cfg ParticipantConfig, handlers ...Handler) (*Participant, error) {
+	return newParticipant(pg.Std(db), opener(db, middleware.NewSQL), cfg, handlers)
+}
+
+func newParticipant(db pg.DB, open openConsumer, cfg ParticipantConfig, handlers []Handler) (*Participant, error) {
+	once, err := open(middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
 	schema, badSchema := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, badSchema); err != nil {
 		return nil, fmt.Errorf("saga: %w", err)
@@ -59,8 +68,11 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 	if len(handlers) == 0 {
 		return nil, errors.New("saga: give the participant one or more handlers")
 	}
-	p := &Participant{pool: pool, schema: schema, once: once, handlers: map[route]Handler{}}
-	p.pruner = pg.NewJanitor(cmp.Or(cfg.Logger, slog.Default()), "prune saga_steps", p.prune)
+	p := &Participant{
+		db: db, schema: schema, once: once, handlers: map[route]Handler{},
+		log: cmp.Or(cfg.Logger, slog.Default()), leases: &leases{db: db, schema: schema, term: leaseTerm},
+	}
+	p.pruner = pg.NewJanitor(p.log, "prune saga_steps", p.prune)
 	if cfg.Batch != nil {
 		p.batch = new(batchDefaults(*cfg.Batch))
 	}
@@ -72,6 +84,9 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 			return nil, fmt.Errorf("saga: the handler of %s is nil", h.command)
 		case p.handlers[h.route].run != nil:
 			return nil, fmt.Errorf("saga: %s has two handlers", h.command)
+		}
+		if err := once.checkTx(h.txType); err != nil {
+			return nil, fmt.Errorf("saga: the handler of %s %w", h.command, err)
 		}
 		h.runTime = new(runTime)
 		p.handlers[h.route] = h
@@ -86,13 +101,11 @@ func NewParticipant(pool *pgxpool.Pool, cfg ParticipantConfig, handlers ...Handl
 // subscriber and the handlers itself, so keep middleware.Consumer.Middleware off them.
 func (p *Participant) Register(router *message.Router, sub message.Subscriber) {
 	for _, topic := range p.topics {
-		handler := p.once.Handle(func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
-			return p.handle(ctx, tx, []*message.Message{msg})
-		})
+		handler := p.once.alone(p.handleAlone)
 		if p.batch != nil {
-			handler = p.once.HandleBatch(*p.batch, p.handle)
+			handler = p.once.batched(*p.batch, p.handleBatch)
 		}
-		router.AddConsumerHandler("saga:"+topic, topic, p.once.Subscriber(sub), handler)
+		router.AddConsumerHandler("saga:"+topic, topic, p.once.Subscriber(sub), p.reporting(handler))
 	}
 }
 
@@ -110,58 +123,13 @@ func (p *Participant) handlerOf(c *command) (Handler, error) {
 	return h, nil
 }
 
-func (p *Participant) handle(ctx context.Context, tx pgx.Tx, msgs []*message.Message) (err error) {
+// read returns the command in a message, and its handler.
+func (p *Participant) read(msg *message.Message) (*command, Handler, error) {
 	p.pruner.Nudge()
-	commands, handlers := make([]*command, len(msgs)), make([]Handler, len(msgs))
-	for i, msg := range msgs {
-		if commands[i], err = parseCommand(msg); err != nil {
-			return err
-		}
-		if handlers[i], err = p.handlerOf(commands[i]); err != nil {
-			return err
-		}
-	}
-	s := &session{tx: tx, schema: p.schema}
-	steps, dbTime, err := s.lockSteps(ctx, commands)
+	c, err := parseCommand(msg)
 	if err != nil {
-		return err
+		return nil, Handler{}, err
 	}
-	lockedAt := time.Now()
-	err = s.work(&p.lastFailed, func() error {
-		for i := range steps {
-			steps[i].stepRecord = steps[i].found
-		}
-		for i, c := range commands {
-			now := dbTime.Add(time.Since(lockedAt))
-			if err := s.carryOut(msgs[i].Context(), c, handlers[i], &steps.find(c.key).stepRecord, now); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	s.saveSteps(steps)
-	return s.finish(ctx)
-}
-
-func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *stepRecord, now time.Time) error {
-	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
-	var fatal error
-	answer, err := step.respond(c, now, h.runTime.usual(), func(action PastAction) (result []byte, failure error) {
-		defer h.runTime.measure()()
-		failure, fatal = s.guard(ctx, 0, func() error {
-			return c.traceCommand(ctx, func(ctx context.Context) (err error) {
-				result, err = h.run(ctx, s.tx, c.payload, action)
-				return err
-			})
-		})
-		return result, failure
-	})
-	if err := cmp.Or(fatal, err); err != nil {
-		return err
-	}
-	s.emit(ctx, c.replyEvent(answer))
-	return nil
+	h, err := p.handlerOf(c)
+	return c, h, err
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace"
@@ -88,31 +89,6 @@ func TestAnUndoOvertakesItsActionsDeadLetterAndTheActionIsRefused(t *testing.T) 
 	require.Equal(t, "una of nothing", s.effects(s.away, "1"))
 }
 
-func TestAnUndoWaitsForAnActionThatIsRunning(t *testing.T) {
-	t.Parallel()
-	s := newShop(t)
-	trip := s.trip("a")
-	running, release := make(chan struct{}), make(chan struct{})
-	s.orchestrate(trip)
-	s.participate(saga.ParticipantConfig{}, s.bookings(func(ctx context.Context, command string, _ saga.PastAction) error {
-		if command == "a" {
-			close(running)
-			select {
-			case <-release:
-			case <-ctx.Done():
-			}
-		}
-		return nil
-	})...)
-	s.start(trip, "1")
-	<-running
-	require.NoError(t, s.orders.Abort(t.Context(), "trip", "1", ""))
-	s.eventually("the undo is waiting", func() bool { return s.waiting(s.away.Schema) > 0 })
-	close(release)
-	s.await("1", saga.Compensated)
-	require.Equal(t, "a, una", s.effects(s.away, "1"))
-}
-
 func TestAFailingUndoIsRetriedThenStuckThenResumed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
@@ -130,8 +106,9 @@ func TestAFailingUndoIsRetriedThenStuckThenResumed(t *testing.T) {
 	require.ErrorIs(t, s.orders.Resume(t.Context(), "trip", "1"), saga.ErrNotStuck)
 	s.expire()
 	letters := s.deadLetters(2)
+	s.until("1", func(info saga.Info) bool { return info.Problem == "down" })
 	s.expire()
-	require.Equal(t, "no reply to una in 1h0m0s", s.await("1", saga.Stuck).Problem)
+	require.Equal(t, "no reply to una in 1h0m0s; its handler last failed with: down", s.await("1", saga.Stuck).Problem)
 
 	// So long passes that the participant forgets the step.
 	require.NoError(t, p.Prune(t.Context()))
@@ -182,7 +159,7 @@ func TestASetupThatCannotWorkIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	handler := saga.Handle(Reserve, reserve)
-	for want, handlers := range map[string][]saga.Handler{"one or more": nil, "two handlers": {handler, handler}, "is nil": {saga.Handle(Reserve, nil)}} {
+	for want, handlers := range map[string][]saga.Handler{"one or more": nil, "two handlers": {handler, handler}, "is nil": {saga.Handle[Stock, pgx.Tx](Reserve, nil)}} {
 		_, err := saga.NewParticipant(s.away.Pool, saga.ParticipantConfig{Consumer: "c"}, handlers...)
 		require.ErrorContains(t, err, want)
 	}

@@ -6,44 +6,70 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math"
-	"regexp"
+	"reflect"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
-
-	"github.com/jackc/pgx/v5"
-
-	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/internal/setting"
 )
 
 const (
-	maxSteps       = 100
-	maxNameBytes   = 100
-	maxIDBytes     = 255
-	minTimeout     = 10 * time.Millisecond
-	defaultTimeout = time.Minute
-	maxTimeout     = 10 * 365 * 24 * time.Hour
+	maxSteps        = 100
+	maxNameBytes    = 100
+	maxIDBytes      = 255
+	defaultAttempts = 5
+	minTimeout      = 10 * time.Millisecond
+	defaultTimeout  = time.Minute
+	maxTimeout      = 10 * 365 * 24 * time.Hour
 )
+
+// extendedMark ends the stored steps of a saga that needs its [extension]. No step can have
+// such a name, so a release that knows nothing of extensions finds that the saga's steps are
+// not those of any definition, and holds it for an orchestrator that does.
+const extendedMark = " (parallel steps, signals, timers or conditions)"
 
 // plan is a Definition that has been checked, without its type.
 type plan struct {
 	name    string
 	version int
-	steps   []planStep
-	names   []string
-	routes  []stepRoute
-	onEnd   func(ctx context.Context, tx pgx.Tx, data []byte, outcome Outcome) error
+	// steps has the steps of an All right after the step that has it. names and routes
+	// are in the same order.
+	steps  []planStep
+	names  []string
+	routes []stepRoute
+	// stored is names as a saga stores them.
+	stored []string
+	// signals has the index of the step that awaits each.
+	signals map[string]int
+	onEnd   *endHook
 }
 
 type planStep struct {
-	name                 string
+	name string
+	// condition is nil for a step that always runs.
+	condition            func(data []byte) (bool, error)
 	do, undo             *action
 	timeout, undoTimeout time.Duration
+	timeoutSet           bool
 	attempts             int
 	pivot                bool
+	// branches is the length of its All, and parallel says that it is in one.
+	branches int
+	parallel bool
+	// previous and next are the indexes of its neighbours, unless it is parallel. They are
+	// out of range at either end.
+	previous, next int
+}
+
+func (s planStep) needsExtension() bool {
+	return s.condition != nil || s.branches > 0 || s.do != nil && s.do.waits()
+}
+
+// skips allows for a deploy having removed the condition since the saga came to the step.
+func (s planStep) skips(data []byte) (bool, error) {
+	if s.condition == nil {
+		return false, nil
+	}
+	holds, err := s.condition(data)
+	return !holds, err
 }
 
 func (s planStep) timeoutOf(p phase) time.Duration {
@@ -54,121 +80,87 @@ func (s planStep) timeoutOf(p phase) time.Duration {
 }
 
 func (d Definition[D]) plan() (*plan, error) {
-	p := &plan{name: d.Name, version: d.Version}
+	p := &plan{name: d.Name, version: d.Version, signals: map[string]int{}}
+	previous := -1
 	for _, s := range d.Steps {
-		p.names = append(p.names, s.Name)
-		p.routes = append(p.routes, stepRoute{Do: s.Do.action.destination(), Undo: s.Undo.action.destination(), Pivot: s.Pivot})
-		p.steps = append(p.steps, planStep{
-			name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot, attempts: cmp.Or(s.Attempts, 5),
-			timeout: cmp.Or(s.Timeout, defaultTimeout), undoTimeout: cmp.Or(s.UndoTimeout, s.Timeout, defaultTimeout),
-		})
-	}
-	if d.OnEnd != nil {
-		p.onEnd = func(ctx context.Context, tx pgx.Tx, stored []byte, outcome Outcome) error {
-			data, err := decode[D]("the saga's data", stored)
-			if err != nil {
-				return err
-			}
-			return d.OnEnd(ctx, tx, data, outcome)
+		step := s.plan(Step[D]{})
+		step.previous, step.next = previous, len(p.steps)+1+len(s.All)
+		previous = len(p.steps)
+		p.add(step)
+		for _, branch := range s.All {
+			step := branch.plan(s)
+			step.parallel = true
+			p.add(step)
 		}
 	}
-	if err := p.check(); err != nil {
+	p.stored = p.names
+	if slices.ContainsFunc(p.steps, planStep.needsExtension) {
+		p.stored = append(slices.Clip(p.names), extendedMark)
+	}
+	if d.OnEnd != nil {
+		p.onEnd = onEnd(d.OnEnd)
+	} else if d.OnEndSQL != nil {
+		p.onEnd = onEnd(d.OnEndSQL)
+	}
+	err := p.check()
+	if d.OnEnd != nil && d.OnEndSQL != nil {
+		err = errors.New("it has both OnEnd and OnEndSQL")
+	}
+	if err != nil {
 		return nil, fmt.Errorf("saga: definition %q: %w", d.Name, err)
 	}
 	return p, nil
 }
 
-func (p *plan) check() error {
-	if err := checkName("its Name", p.name, maxNameBytes); err != nil {
-		return err
+// plan takes the settings that s lacks from the step whose All it is in.
+func (s Step[D]) plan(group Step[D]) planStep {
+	step := planStep{
+		name: s.Name, do: s.Do.action, undo: s.Undo.action, pivot: s.Pivot, branches: len(s.All),
+		attempts:    cmp.Or(s.Attempts, group.Attempts, defaultAttempts),
+		timeout:     cmp.Or(s.Timeout, group.Timeout, defaultTimeout),
+		timeoutSet:  s.Timeout != 0 || group.Timeout != 0,
+		undoTimeout: cmp.Or(s.UndoTimeout, group.UndoTimeout, s.Timeout, group.Timeout, defaultTimeout),
 	}
-	if p.version < 1 || p.version > math.MaxInt32 {
-		return fmt.Errorf("its Version is %d; start at 1", p.version)
-	}
-	if len(p.steps) == 0 || len(p.steps) > maxSteps {
-		return fmt.Errorf("it has %d steps, and must have 1 to %d", len(p.steps), maxSteps)
-	}
-	pastPivot := false
-	for i, s := range p.steps {
-		err := s.check(pastPivot)
-		if err == nil && p.index(s.name) != i {
-			err = errors.New("an earlier step has the same Name")
+	if s.If != nil {
+		step.condition = func(stored []byte) (bool, error) {
+			data, err := decode[D]("the saga's data", stored)
+			return err == nil && s.If(data), err
 		}
+	}
+	return step
+}
+
+func (p *plan) add(s planStep) {
+	route := stepRoute{Do: s.do.destination(), Undo: s.undo.destination(), Pivot: s.pivot}
+	if s.branches > 0 {
+		route.Do = fmt.Sprintf("(all of %d)", s.branches)
+	}
+	if s.do != nil && s.do.signal != "" {
+		p.signals[s.do.signal] = len(p.steps)
+	}
+	p.steps, p.names, p.routes = append(p.steps, s), append(p.names, s.name), append(p.routes, route)
+}
+
+// endHook is a definition's OnEnd.
+type endHook struct {
+	txType reflect.Type
+	run    func(ctx context.Context, tx any, data []byte, outcome Outcome) error
+}
+
+func onEnd[D, T any](fn func(context.Context, T, D, Outcome) error) *endHook {
+	return &endHook{reflect.TypeFor[T](), func(ctx context.Context, lent any, stored []byte, outcome Outcome) error {
+		data, err := decode[D]("the saga's data", stored)
 		if err != nil {
-			return fmt.Errorf("step %d, %q: %w", i+1, s.name, err)
+			return err
 		}
-		pastPivot = pastPivot || s.pivot
-	}
-	return nil
-}
-
-func (s planStep) check(pastPivot bool) error {
-	switch {
-	case s.do == nil:
-		return errors.New("it has no Do")
-	case s.attempts < 0:
-		return errors.New("its Attempts is negative")
-	case pastPivot && s.pivot:
-		return errors.New("an earlier step is already the Pivot")
-	case s.undo == nil:
-	case pastPivot:
-		return errors.New("it comes after the Pivot, so its Undo would never run")
-	case s.undo.apply != nil:
-		return errors.New("an Undo has no result to keep; use Send")
-	case s.undo.local() && !s.do.local():
-		return errors.New("a Local Undo could not stop the command from taking effect late; send the participant a command")
-	}
-	return cmp.Or(checkName("its Name", s.name, maxNameBytes), checkTimeout("its Timeout", s.timeout),
-		checkTimeout("its UndoTimeout", s.undoTimeout), s.do.check(), s.undo.check())
-}
-
-func checkTimeout(what string, timeout time.Duration) error {
-	if timeout > maxTimeout {
-		return fmt.Errorf("%s is %v, but must be at most ten years", what, timeout)
-	}
-	return setting.CheckDuration(what, timeout, minTimeout)
-}
-
-func (a *action) check() error {
-	switch {
-	case a == nil:
-		return nil
-	case a.incomplete:
-		return errors.New("a function given to Send, Call or Local is nil")
-	case a.local():
-		return nil
-	}
-	return checkCommand(a.command, a.topic)
-}
-
-func checkCommand(name, topic string) error {
-	return cmp.Or(checkName("a command's Name", name, maxNameBytes), checkTopic("the Topic of "+name, topic))
-}
-
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
-func checkTopic(what, topic string) error {
-	if !topicName.MatchString(topic) {
-		return fmt.Errorf("%s is %.80q, and must be 1 to 249 letters, digits, dots, _ and -", what, topic)
-	}
-	return nil
-}
-
-func checkName(what, name string, limit int) error {
-	switch {
-	case name == "":
-		return fmt.Errorf("%s is empty", what)
-	case len(name) > limit:
-		return fmt.Errorf("%s is over the limit of %d bytes", what, limit)
-	case !pg.IsText(name) || strings.ContainsFunc(name, unicode.IsControl) || strings.TrimSpace(name) != name:
-		return fmt.Errorf("%s, %q, must be UTF-8 with no control characters and no space around it", what, name)
-	}
-	return nil
+		tx, _ := lent.(T)
+		return fn(ctx, tx, data, outcome)
+	}}
 }
 
 func (p *plan) index(step string) int { return slices.Index(p.names, step) }
 
-// action returns what s is to do in its phase, or nil at the end.
+// action returns what s is to do in its phase, or nil at the end and for a step that has All.
 func (p *plan) action(s *state) *action {
 	switch s.Phase {
 	case ending:
@@ -184,19 +176,20 @@ func (p *plan) action(s *state) *action {
 // has: a deploy has changed the step and not the version. Only a saga that was stored
 // without its routes gets this far after such a change.
 func (p *plan) changed(s *state) bool {
-	if s.Phase == ending || s.Phase == keeping {
+	if s.Phase != doing && s.Phase != undoing && s.Phase != canceling {
 		return false
 	}
 	a := p.action(s)
-	return a == nil || a.local() && (s.Attempt > 0 || s.Phase != doing && !s.Committed)
+	return a == nil || !a.remote() && (s.Attempt > 0 || s.Phase != doing && !s.Committed)
 }
 
 // needsTx reports whether the work that s is ready for is the user's, in the database.
 func (p *plan) needsTx(s *state) bool {
-	if a := p.action(s); a != nil {
-		return a.local()
+	if s.Phase == ending {
+		return p.onEnd != nil
 	}
-	return p.onEnd != nil
+	a := p.action(s)
+	return s.Phase != checking && a != nil && a.local()
 }
 
 // statementTimeout limits each statement of the local work that s is ready for.

@@ -8,7 +8,7 @@ import (
 // stepRoute is what a saga stores of a step besides its name. If any of it changes under
 // the saga, an undo could be skipped or go to a participant that never saw the action.
 type stepRoute struct {
-	// Do and Undo are each a topic or localRoute. Undo is empty if there is none.
+	// Do and Undo are each a topic, or a kind of action in brackets. Undo is empty if there is none.
 	Do    string `json:"do"`
 	Undo  string `json:"undo,omitempty"`
 	Pivot bool   `json:"pivot,omitempty"`
@@ -23,6 +23,10 @@ func (a *action) destination() string {
 		return ""
 	case a.local():
 		return localRoute
+	case a.signal != "":
+		return "(signal " + a.signal + ")"
+	case a.sleep != nil:
+		return "(timer)"
 	default:
 		return a.topic
 	}

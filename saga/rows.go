@@ -2,12 +2,11 @@ package saga
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -28,16 +27,24 @@ type record struct {
 	found state
 }
 
-const recordColumns = `name, id, version, started_at, status_at, clock_timestamp(), due_at, state::text, data::text`
+const recordColumns = `name, id, version, started_at, status_at, clock_timestamp(), due_at, state::text, extension::text, signals::text, data::text`
 
+// scanRecord reads the recordColumns.
 func scanRecord(row pg.Row) (*record, error) {
 	var r record
-	var raw []byte
+	var raw, extension, signals []byte
 	var due *time.Time
-	if err := row.Scan(&r.name, &r.ID, &r.version, &r.StartedAt, &r.statusAt, &r.now, &due, &raw, &r.Data); err != nil {
+	if err := row.Scan(&r.name, &r.ID, &r.version, &r.StartedAt, &r.statusAt, &r.now, &due, &raw, &extension, &signals, &r.Data); err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(raw, &r.state); err != nil {
+	err := json.Unmarshal(raw, &r.state)
+	if extension != nil {
+		err = cmp.Or(err, json.Unmarshal(extension, &r.extension))
+	}
+	if signals != nil {
+		err = cmp.Or(err, json.Unmarshal(signals, &r.Signals))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the state of %s %q: %w", r.name, r.ID, err)
 	}
 	r.readAt = time.Now()
@@ -48,28 +55,36 @@ func scanRecord(row pg.Row) (*record, error) {
 	return &r, nil
 }
 
+// marshal returns the state and extension columns. The second is empty for NULL.
+func (s *state) marshal() (state, extension string, err error) {
+	raw, err := json.Marshal(s)
+	if err != nil || !slices.Contains(s.Steps, extendedMark) {
+		return string(raw), "", err
+	}
+	more, err := json.Marshal(&s.extension)
+	return string(raw), string(more), err
+}
+
 // age is the time since the saga started, by the database's clock.
 func (r *record) age() time.Duration { return max(r.now.Sub(r.StartedAt)+time.Since(r.readAt), 0) }
 
-// lock returns those of the sagas that exist. Nothing else changes them until the
-// transaction ends.
-func (s *session) lock(ctx context.Context, refs []ref) (map[ref]*record, error) {
+// records are sagas that a transaction has locked.
+type records map[ref]*record
+
+// lock returns the statement that reads those of the sagas that exist. Nothing else changes
+// them until the transaction ends.
+func (rs records) lock(schema pg.Schema, refs []ref) *pg.Statement {
 	ids, names := make([]string, len(refs)), make([]string, len(refs))
 	for i, r := range refs {
 		ids[i], names[i] = r.id, r.name
 	}
-	records := make(map[ref]*record, len(refs))
-	s.queue(`SELECT `+recordColumns+` FROM {schema}.sagas_lock($1::text[], $2::text[])`, ids, names).Query(func(rows pgx.Rows) error {
-		for rows.Next() {
-			r, err := scanRecord(rows)
-			if err != nil {
-				return err
-			}
-			records[ref{r.name, r.ID}] = r
+	return statement(schema, `SELECT `+recordColumns+` FROM {schema}.sagas_lock($1::text[], $2::text[])`, ids, names).Each(func(row pg.Row) error {
+		r, err := scanRecord(row)
+		if err == nil {
+			rs[ref{r.name, r.ID}] = r
 		}
-		return rows.Err()
+		return err
 	})
-	return records, s.flush(ctx)
 }
 
 // missingRetry is how long a saga that waits for its definition rests between wakes.
@@ -82,7 +97,7 @@ func (r *record) missingRetry() time.Duration {
 	return min(max(r.now.Sub(r.statusAt)/8, time.Second), 5*time.Minute)
 }
 
-// schedule says who is to look at the saga next, and when, as sagas_save takes it.
+// schedule says who is to look at the saga next, and when, as sagas_store takes it.
 func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 	switch {
 	case r.found.Finished:
@@ -100,16 +115,15 @@ func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 	}
 }
 
-func (s *session) save(records map[ref]*record, retention time.Duration) error {
-	if len(records) == 0 {
-		return nil
-	}
-	var ids, names, statuses, watchers, states, datas []string
-	var dues []int64
-	for _, r := range records {
-		raw, err := json.Marshal(&r.state)
+// save returns the statement that stores them.
+func (rs records) save(schema pg.Schema, retention time.Duration) (*pg.Statement, error) {
+	texts := func() []string { return make([]string, 0, len(rs)) }
+	ids, names, statuses, watchers, states, datas, extensions := texts(), texts(), texts(), texts(), texts(), texts(), texts()
+	dues, signals := make([]int64, 0, len(rs)), make([]int64, 0, len(rs))
+	for _, r := range rs {
+		state, extension, err := r.marshal()
 		if err != nil {
-			return err
+			return nil, err
 		}
 		var data string
 		if !bytes.Equal(r.Data, r.found.Data) {
@@ -118,9 +132,9 @@ func (s *session) save(records map[ref]*record, retention time.Duration) error {
 		watcher, due := r.schedule(retention)
 		ids, names, statuses = append(ids, r.ID), append(names, r.name), append(statuses, string(r.status()))
 		watchers, dues = append(watchers, watcher), append(dues, due)
-		states, datas = append(states, string(raw)), append(datas, data)
+		states, datas = append(states, state), append(datas, data)
+		extensions, signals = append(extensions, extension), append(signals, int64(len(r.Signals)))
 	}
-	s.queue(`SELECT {schema}.sagas_save($1::text[], $2::text[], $3::text[], $4::text[], $5::bigint[], $6::text[], $7::text[])`,
-		ids, names, statuses, watchers, dues, states, datas)
-	return nil
+	return statement(schema, `SELECT {schema}.sagas_store($1::text[], $2::text[], $3::text[], $4::text[], $5::bigint[],
+		$6::text[], $7::text[], $8::text[], $9::bigint[])`, ids, names, statuses, watchers, dues, states, datas, extensions, signals), nil
 }

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -54,21 +56,21 @@ func (s *session) work(lastFailed *atomic.Bool, pass func() error) error {
 //
 // The timeout, unless it is zero, limits each of fn's statements. The server enforces
 // it, because pgx closes a connection whose context ends.
-func (s *session) guard(ctx context.Context, timeout time.Duration, fn func() error) (failure, fatal error) {
+func (s *session) guard(ctx context.Context, timeout time.Duration, fn func(tx any) error) (failure, fatal error) {
 	if s.perCall && s.holdsWork {
 		s.releaseSavepoint()
 	}
-	s.openSavepoint()
-	if timeout != s.timeout {
-		s.batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(timeout.Milliseconds(), math.MaxInt32))
-		s.timeout, s.timeoutSet = timeout, true
-	}
+	s.beginUserWork(timeout)
 	if err := s.flush(ctx); err != nil {
 		return nil, err
 	}
+	tx, err := s.tx.Lend(ctx)
+	if err != nil {
+		return nil, err
+	}
 
-	failure = fn()
-	if failure == nil && s.tx.Conn().PgConn().TxStatus() != 'T' {
+	failure = fn(tx)
+	if failure == nil && !s.usable(ctx, tx) {
 		failure = errSwallowed
 	}
 	switch {
@@ -79,7 +81,8 @@ func (s *session) guard(ctx context.Context, timeout time.Duration, fn func() er
 		return nil, failure
 	}
 
-	if _, err := s.tx.Exec(ctx, "ROLLBACK TO millrace_saga"); err != nil {
+	s.control("ROLLBACK TO millrace_saga")
+	if err := s.flush(ctx); err != nil {
 		return nil, errors.Join(err, failure)
 	}
 	s.perCall, s.failed = true, true
@@ -91,16 +94,30 @@ func (s *session) guard(ctx context.Context, timeout time.Duration, fn func() er
 	return failure, nil
 }
 
-func (s *session) openSavepoint() {
+// usable reports false if a statement has failed. database/sql has to ask the server.
+func (s *session) usable(ctx context.Context, lent any) bool {
+	if tx, ok := lent.(pgx.Tx); ok {
+		return tx.Conn().PgConn().TxStatus() == 'T'
+	}
+	s.control("SELECT")
+	return s.flush(ctx) == nil
+}
+
+// beginUserWork queues what guard needs. Calling it ahead of a flush spares guard a round trip.
+func (s *session) beginUserWork(timeout time.Duration) {
 	if !s.open {
-		s.batch.Queue("SAVEPOINT millrace_saga")
+		s.control("SAVEPOINT millrace_saga")
 		s.open = true
+	}
+	if timeout != s.timeout {
+		s.control(`SELECT set_config('statement_timeout', $1::bigint::text, true)`, min(timeout.Milliseconds(), math.MaxInt32))
+		s.timeout, s.timeoutSet = timeout, true
 	}
 }
 
 func (s *session) releaseSavepoint() {
 	if s.open {
-		s.batch.Queue("RELEASE millrace_saga")
+		s.control("RELEASE millrace_saga")
 		s.open, s.holdsWork = false, false
 	}
 }
@@ -109,7 +126,7 @@ func (s *session) releaseSavepoint() {
 func (s *session) endUserWork() {
 	s.releaseSavepoint()
 	if s.timeoutSet {
-		s.batch.Queue(`SET LOCAL statement_timeout TO DEFAULT`)
+		s.control(`SET LOCAL statement_timeout TO DEFAULT`)
 		s.timeout, s.timeoutSet = 0, false
 	}
 }

@@ -91,21 +91,32 @@ func TestADefinitionThatCannotWorkIsRefused(t *testing.T) {
 	t.Parallel()
 	type steps = []saga.Step[Order]
 	send, local := saga.Send(Reserve, Order.stock), saga.Local(confirm)
+	await, sleep := saga.Await[Order](Approved, nil), saga.Sleep[Order](time.Hour)
 	for want, steps := range map[string]steps{
-		"it has 0 steps":       nil,
-		"it has no Do":         {{Name: "a"}},
-		"Name is empty":        {{Do: send}},
-		"no space around it":   {{Name: "a ", Do: send}},
-		"the same Name":        {{Name: "a", Do: send}, {Name: "a", Do: send}},
-		"its Timeout is 30ns":  {{Name: "a", Do: send, Timeout: 30}},
-		"its Timeout is 3.6ms": {{Name: "a", Do: send, Timeout: 3_600_000}},
-		"UndoTimeout is -1s":   {{Name: "a", Do: send, UndoTimeout: -time.Second}},
-		"would never run":      {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Undo: send}},
-		"already the Pivot":    {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Pivot: true}},
-		"taking effect late":   {{Name: "a", Do: send, Undo: local}},
-		"no result to keep":    {{Name: "a", Do: send, Undo: saga.Call(Charge, Order.payment, (*Order).paid)}},
-		"Call or Local is nil": {{Name: "a", Do: saga.Local[Order](nil)}},
-		"the Topic of x":       {{Name: "a", Do: saga.Send(saga.Command[Stock, saga.None]{Name: "x"}, Order.stock)}},
+		"it has 0 steps":        nil,
+		"it has no Do":          {{Name: "a"}},
+		"Name is empty":         {{Do: send}},
+		"no space around it":    {{Name: "a ", Do: send}},
+		"the same Name":         {{Name: "a", Do: send}, {Name: "a", Do: send}},
+		"its Timeout is 30ns":   {{Name: "a", Do: send, Timeout: 30}},
+		"its Timeout is 3.6ms":  {{Name: "a", Do: send, Timeout: 3_600_000}},
+		"UndoTimeout is -1s":    {{Name: "a", Do: send, UndoTimeout: -time.Second}},
+		"would never run":       {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Undo: send}},
+		"already the Pivot":     {{Name: "a", Do: send, Pivot: true}, {Name: "b", Do: send, Pivot: true}},
+		"taking effect late":    {{Name: "a", Do: send, Undo: local}},
+		"no result to keep":     {{Name: "a", Do: send, Undo: saga.Call(Charge, Order.payment, (*Order).paid)}},
+		"given to Local is nil": {{Name: "a", Do: saga.Local[Order, pgx.Tx](nil)}},
+		"needs a Timeout":       {{Name: "a", Do: await}},
+		"its own signal":        {{Name: "a", Do: await, Timeout: time.Hour}, {Name: "b", Do: await, Timeout: time.Hour}},
+		"nothing to undo":       {{Name: "a", Do: sleep, Undo: send}},
+		"an Undo cannot wait":   {{Name: "a", Do: send, Undo: sleep}},
+		"its Sleep is 0s":       {{Name: "a", Do: saga.Sleep[Order](0)}},
+		"its Sleep is 60ns":     {{Name: "a", Do: saga.Sleep[Order](60)}},
+		"belong in the steps":   {{Name: "a", Do: send, All: steps{{Name: "b", Do: send}}}},
+		"an All of its own":     {{Name: "a", All: steps{{Name: "b", All: steps{{Name: "c", Do: send}}}}}},
+		"the All the Pivot":     {{Name: "a", All: steps{{Name: "b", Do: send, Pivot: true}}}},
+		`"a": an earlier step`:  {{Name: "a", All: steps{{Name: "a", Do: send}}}},
+		"the Topic of x":        {{Name: "a", Do: saga.Send(saga.Command[Stock, saga.None]{Name: "x"}, Order.stock)}},
 	} {
 		require.ErrorContains(t, saga.Definition[Order]{Name: "bad", Version: 1, Steps: steps}.Validate(), want)
 	}

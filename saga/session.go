@@ -3,8 +3,6 @@ package saga
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/pg"
@@ -14,25 +12,31 @@ import (
 // session gathers statements for a handler's transaction, and sends them only when
 // it must, so that they share round trips.
 type session struct {
-	tx     pgx.Tx
-	schema pg.Schema
-	batch  pgx.Batch
-	events []outbox.Event
+	tx      *pg.HandlerTx
+	schema  pg.Schema
+	pending []*pg.Statement
+	events  []outbox.Event
 	savepoint
 }
 
-func (s *session) queue(sql string, args ...any) *pgx.QueuedQuery {
+// queue adds a statement on Millrace's tables.
+func (s *session) queue(statement *pg.Statement) {
 	s.endUserWork()
-	return s.batch.Queue(s.schema.SQL(sql), args...)
+	s.pending = append(s.pending, statement)
+}
+
+// control adds a statement about the transaction itself.
+func (s *session) control(sql string, args ...any) {
+	s.pending = append(s.pending, &pg.Statement{SQL: sql, Args: args})
 }
 
 func (s *session) flush(ctx context.Context) error {
-	if s.batch.Len() == 0 {
+	if len(s.pending) == 0 {
 		return nil
 	}
-	batch := s.batch
-	s.batch = pgx.Batch{}
-	return pg.Explain(s.tx.SendBatch(ctx, &batch).Close())
+	pending := s.pending
+	s.pending = nil
+	return pg.Explain(s.tx.Send(ctx, pending...))
 }
 
 // emit adds an event on behalf of the message that ctx belongs to. All go in one
@@ -50,9 +54,10 @@ func (s *session) emit(ctx context.Context, e outbox.Event) {
 // finish sends what is left along with COMMIT.
 func (s *session) finish(ctx context.Context) error {
 	s.endUserWork()
-	last := pg.AtCommit(s.tx)
-	for _, queued := range s.batch.QueuedQueries {
-		*last = append(*last, &pg.Statement{SQL: queued.SQL, Args: queued.Arguments})
-	}
-	return outbox.Writer{Schema: string(s.schema)}.Add(ctx, last, s.events...)
+	s.tx.Last = append(s.tx.Last, s.pending...)
+	return outbox.Writer{Schema: string(s.schema)}.Add(ctx, &s.tx.Last, s.events...)
+}
+
+func statement(schema pg.Schema, sql string, args ...any) *pg.Statement {
+	return &pg.Statement{SQL: schema.SQL(sql), Args: args}
 }

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/saga"
 )
 
@@ -57,30 +55,4 @@ func TestLocalWorkThatABatchRunsIntoGetsATransactionOfItsOwn(t *testing.T) {
 	s.answer(a, "ok", `"a"`)
 	s.await("1", saga.Compensated)
 	require.Equal(t, "compensated", s.effects(s.home, "1"))
-}
-
-// strictDelivery fails the test if it is asked for the next message of its key.
-type strictDelivery struct{ t *testing.T }
-
-func (strictDelivery) Widen(int)     {}
-func (strictDelivery) Order() uint64 { return 1 }
-func (strictDelivery) Stale() bool   { return false }
-func (d strictDelivery) Next()       { d.t.Error("a wake could now overtake this reply") }
-
-func TestASagasNextMessageIsNotAskedForWhileAReplyWaitsForItsBatch(t *testing.T) {
-	t.Parallel()
-	s := newShop(t)
-	trip, next := s.trip("a", "b"), s.tap()
-	s.define(trip)
-	offerFlow := message.MessageTransformSubscriberDecorator(func(msg *message.Message) {
-		msg.SetContext(context.WithValue(msg.Context(), flow.ContextKey{}, strictDelivery{t}))
-	})
-	s.serve(func(router *message.Router, sub message.Subscriber) {
-		sub, err := offerFlow(sub)
-		require.NoError(t, err)
-		s.orders.Register(router, sub)
-	})
-	s.start(trip, "1")
-	s.answer(next("a"), "ok", `"a"`)
-	next("b")
 }

@@ -3,7 +3,6 @@ package saga
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -51,23 +50,33 @@ func (o *Orchestrator) start(ctx context.Context, tx outbox.Tx, key planKey, id 
 	if err := d.settle(); err != nil || s.Problem != "" {
 		return false, cmp.Or(err, errors.New(s.Problem))
 	}
-	// A first step that is local runs in the orchestrator's transaction, not the caller's.
-	first, wakeAfter := wakeEvent(s.ReplyTo, ref{p.name, id}, wake{}), wakeRepeatAfter
-	if len(d.sent) > 0 {
-		first, wakeAfter = d.sent[0].event(), s.Deadline
+	var events []outbox.Event
+	for _, c := range d.sent {
+		events = append(events, c.event())
 	}
-	first.CorrelationID = cmp.Or(s.Correlation, id)
-	raw, err := json.Marshal(&s)
+	watcher, due, wakeAfter := s.ReplyTo, s.Deadline, s.Deadline
+	switch {
+	case s.Finished: // every step was skipped
+		watcher, due, wakeAfter = "", o.cfg.Retention, o.cfg.Retention
+	case s.Ready:
+		// A first step that is local runs in the orchestrator's transaction, not the caller's.
+		events = append(events, wakeEvent(s.ReplyTo, ref{p.name, id}, wake{}))
+		due, wakeAfter = 0, wakeRepeatAfter
+	}
+	for i := range events {
+		events[i].CorrelationID = cmp.Or(s.Correlation, id)
+	}
+	state, extension, err := s.marshal()
 	if err != nil {
 		return false, err
 	}
 	tag, err := tx.Exec(ctx, o.schema.SQL(`INSERT INTO {schema}.sagas
-			(started_at, status_at, due_at, wake_at, version, id, name, status, watcher, state, data)
+			(started_at, status_at, due_at, wake_at, version, id, name, status, watcher, state, extension, data)
 		VALUES (statement_timestamp(), statement_timestamp(), statement_timestamp() + $1::interval, statement_timestamp() + $2::interval,
-			$3, $4, $5, $6, $7, $8::text::json, $9::text::json) ON CONFLICT DO NOTHING`),
-		s.Deadline+time.Microsecond, wakeAfter+time.Microsecond, p.version, id, p.name, string(Running), s.ReplyTo, string(raw), string(data))
+			$3, $4, $5, $6, $7, $8::text::json, nullif($9::text, '')::json, $10::text::json) ON CONFLICT DO NOTHING`),
+		due+time.Microsecond, wakeAfter+time.Microsecond, p.version, id, p.name, string(s.status()), watcher, state, extension, string(data))
 	if err != nil || tag.RowsAffected() == 0 {
 		return false, pg.Explain(err)
 	}
-	return true, outbox.Writer{Schema: string(o.schema)}.Add(ctx, tx, first)
+	return true, outbox.Writer{Schema: string(o.schema)}.Add(ctx, tx, events...)
 }

@@ -16,11 +16,19 @@ import (
 type phase string
 
 const (
+	checking  phase = "if" // the step's condition is still to be asked
 	doing     phase = "do"
+	sleeping  phase = "sleep"
 	keeping   phase = "keep" // the command is done, and its result is still to be kept
 	canceling phase = "cancel"
 	undoing   phase = "undo"
 	ending    phase = "end"
+
+	// A step that has All is forked. Each step of that ends up joined if it is done or
+	// skipped, and cleared if the saga has turned and nothing of it is left to take back.
+	forked  phase = "all"
+	joined  phase = "joined"
+	cleared phase = "cleared"
 )
 
 // state is all that is stored of a saga. Its times count from the saga's start, by
@@ -29,6 +37,9 @@ type state struct {
 	ID        string    `json:"-"`
 	Data      []byte    `json:"-"`
 	StartedAt time.Time `json:"-"`
+	// Signals are those that the saga has been sent, oldest first.
+	Signals   []storedSignal `json:"-"`
+	extension `json:"-"`
 	// Run tells this saga from a pruned one that had the same id.
 	Run uuid.UUID `json:"run"`
 	// Born is the start in Unix seconds, by any clock. Only expiry uses it.
@@ -63,12 +74,24 @@ type state struct {
 	History []Entry `json:"history"`
 }
 
+// extension is the state of parallel steps, signals and conditions. It has a column of its
+// own, because a release that does not know its fields would drop them when it holds,
+// aborts or resumes a saga. The SQL function signal reads Takes and SignalsSeen.
+type extension struct {
+	Branches []progress `json:"branches,omitempty"`
+	Skipped  []string   `json:"skipped,omitempty"`
+	// Takes has every signal of the definition, and whether the saga would take it now.
+	Takes map[string]bool `json:"takes,omitempty"`
+	// SignalsSeen counts the Signals that the saga has taken note of.
+	SignalsSeen int `json:"signals_seen,omitempty"`
+}
+
 // progress starts afresh with each phase of each step.
 type progress struct {
 	Step  string `json:"step,omitempty"`
 	Phase phase  `json:"phase"`
 	// Ready: there is work to do now. Otherwise Deadline, unless it is zero, is when
-	// a reply is overdue (if Awaiting) or failed work is tried again.
+	// a reply or a signal is overdue (if Awaiting), a timer ends, or failed work is tried again.
 	Ready    bool          `json:"ready,omitempty"`
 	Awaiting bool          `json:"awaiting,omitempty"`
 	Deadline time.Duration `json:"deadline,omitempty"`
@@ -84,6 +107,11 @@ type progress struct {
 	Result    []byte `json:"result,omitempty"`
 	Problem   string `json:"problem,omitempty"`
 	Stuck     bool   `json:"stuck,omitempty"`
+	// Reported is the last error of the participant's handler. It is also the Problem,
+	// until there is another.
+	Reported string `json:"reported,omitempty"`
+	// CanceledFor is the timeout for which a parallel step is being canceled.
+	CanceledFor Entry `json:"canceled_for,omitzero"`
 }
 
 func (s *state) status() Status {
@@ -109,7 +137,14 @@ func (s *state) outcome() Outcome {
 }
 
 // hasPendingWork reports whether the saga has something to do that waits for no deadline.
-func (s *state) hasPendingWork() bool { return s.Ready || s.Abort != "" || s.Resume || len(s.Held) > 0 }
+func (s *state) hasPendingWork() bool {
+	return s.Ready || s.Abort != "" || s.Resume || len(s.Held) > 0 || s.SignalsSeen < len(s.Signals)
+}
+
+// stepNames returns the Steps without their mark.
+func (s *state) stepNames() []string {
+	return slices.DeleteFunc(slices.Clone(s.Steps), func(name string) bool { return name == extendedMark })
+}
 
 func (s *state) deadlineAt() time.Time { return s.StartedAt.Add(s.Deadline) }
 
@@ -120,6 +155,9 @@ func (s *state) key(step string) uuid.UUID {
 	copy(key[9:], sum[:])
 	return key
 }
+
+// token names the command that the current step last sent.
+func (s *state) token() token { return token{s.Phase, s.Attempt, s.key(s.Step), s.Step} }
 
 // A history that outgrows maxEntries keeps its beginning and its end.
 const (

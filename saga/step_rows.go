@@ -3,11 +3,14 @@ package saga
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/pg"
 )
 
 // stepRow is a row of saga_steps.
@@ -44,44 +47,42 @@ func newStepRows(commands []*command) stepRows {
 	return slices.CompactFunc(rows, func(a, b stepRow) bool { return a.key == b.key })
 }
 
-const (
-	intoSteps      = `INSERT INTO {schema}.saga_steps AS s (key, state, expires_at) `
-	onExistingStep = ` ON CONFLICT (key) DO UPDATE SET visits = s.visits + 1, expires_at = greatest(s.expires_at, excluded.expires_at)
-		RETURNING key, visits, state, result, coalesce(rejected, ''), clock_timestamp()`
-
-	lockOneStep   = intoSteps + `VALUES ($1::text::uuid, $2, $3)` + onExistingStep
-	lockManySteps = intoSteps + `SELECT key::uuid, state, at FROM unnest($1::text[], $2::text[], $3::timestamptz[]) c(key, state, at)` + onExistingStep
-)
+// errLeased can only happen beside instances that have no Batch.
+var errLeased = inbox.Snooze(time.Second, errors.New("saga: another command of the step is running"))
 
 // lockSteps returns the commands' rows, and the database's time. A row that another
 // transaction is writing is waited for, so an undo never runs beside its action.
 func (s *session) lockSteps(ctx context.Context, commands []*command) (steps stepRows, now time.Time, err error) {
-	var lock *pgx.QueuedQuery
 	steps = newStepRows(commands)
-	if len(steps) == 1 {
-		lock = s.queue(lockOneStep, steps[0].key.String(), string(steps[0].stored.state), steps[0].expires)
-	} else {
-		keys, states, times := make([]string, len(steps)), make([]string, len(steps)), make([]*time.Time, len(steps))
-		for i := range steps {
-			keys[i], states[i], times[i] = steps[i].key.String(), string(steps[i].stored.state), &steps[i].expires
-		}
-		lock = s.queue(lockManySteps, keys, states, times)
+	keys, states, times := make([]string, len(steps)), make([]string, len(steps)), make([]*time.Time, len(steps))
+	for i := range steps {
+		keys[i], states[i], times[i] = steps[i].key.String(), string(steps[i].stored.state), &steps[i].expires
 	}
-	lock.Query(func(rows pgx.Rows) error {
-		var key [16]byte
+	locked := 0
+	s.queue(statement(s.schema, `INSERT INTO {schema}.saga_steps AS s (key, state, expires_at)
+		SELECT key::uuid, state, at FROM unnest($1::text[], $2::text[], $3::timestamptz[]) c(key, state, at)
+		ON CONFLICT (key) DO UPDATE SET visits = greatest(s.visits, 1) + 1, expires_at = greatest(s.expires_at, excluded.expires_at),
+			holder = NULL, held_until = NULL
+		WHERE s.holder IS NULL OR s.held_until < clock_timestamp()
+		RETURNING key::text, visits, state, result, coalesce(rejected, ''), clock_timestamp()`, keys, states, times).Each(func(row pg.Row) error {
+		var key uuid.UUID
 		var visits int
 		var stored stepRecord
-		_, err := pgx.ForEachRow(rows, []any{&key, &visits, (*string)(&stored.state), &stored.result, &stored.rejected, &now}, func() error {
-			if visits > 1 {
-				row := steps.find(key)
-				row.found, row.stored = stored, stored
-			}
-			return nil
-		})
-		return err
-	})
-	s.openSavepoint()
+		if err := row.Scan(&key, &visits, (*string)(&stored.state), &stored.result, &stored.rejected, &now); err != nil {
+			return err
+		}
+		locked++
+		if visits > 1 {
+			step := steps.find(key)
+			step.found, step.stored = stored, stored
+		}
+		return nil
+	}))
+	s.beginUserWork(0)
 	err = s.flush(ctx)
+	if err == nil && locked < len(steps) {
+		err = errLeased
+	}
 	return steps, now, err
 }
 
@@ -96,10 +97,10 @@ func (s *session) saveSteps(steps stepRows) {
 	}
 	if len(keys) > 0 {
 		// Every row is there. Unlike an UPDATE, this has no plan that could scan the table.
-		s.queue(`INSERT INTO {schema}.saga_steps (key, state, result, rejected, expires_at)
+		s.queue(statement(s.schema, `INSERT INTO {schema}.saga_steps (key, state, result, rejected, expires_at)
 			SELECT key::uuid, state, result, nullif(rejected, ''), 'infinity'
 			FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[]) c(key, state, result, rejected)
 			ON CONFLICT (key) DO UPDATE SET state = excluded.state, result = excluded.result, rejected = excluded.rejected`,
-			keys, states, results, rejected)
+			keys, states, results, rejected))
 	}
 }

@@ -3,6 +3,7 @@ package saga
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -25,7 +26,7 @@ var (
 
 // Store reads and repairs the sagas of a schema. It needs none of their definitions.
 type Store struct {
-	pool   *pgxpool.Pool
+	db     pg.DB
 	schema pg.Schema
 }
 
@@ -34,11 +35,23 @@ func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("saga: the pool is nil")
 	}
+	return newStore(pg.Pgx(pool), schema)
+}
+
+// NewStoreSQL is [NewStore] on database/sql, with any PostgreSQL driver.
+func NewStoreSQL(db *sql.DB, schema string) (*Store, error) {
+	if db == nil {
+		return nil, errors.New("saga: the database is nil")
+	}
+	return newStore(pg.Std(db), schema)
+}
+
+func newStore(db pg.DB, schema string) (*Store, error) {
 	parsed, err := pg.ParseSchema(schema)
 	if err != nil {
 		return nil, fmt.Errorf("saga: %w", err)
 	}
-	return &Store{pool, parsed}, nil
+	return &Store{db, parsed}, nil
 }
 
 // typed cleans a name and an id as a person gave them. Neither has space around it,
@@ -63,7 +76,7 @@ func (s *Store) Get(ctx context.Context, name, id string) (Info, error) {
 		r, err = scanRecord(row)
 		return err
 	})
-	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil || r == nil {
+	if err := b.Commit(ctx, s.db); err != nil || r == nil {
 		return Info{}, key.wrap("get", cmp.Or(err, ErrNotFound))
 	}
 	return r.info(), nil
@@ -103,7 +116,7 @@ func (s *Store) Unwatched(ctx context.Context) (time.Time, error) {
 			SELECT next.* FROM hop, LATERAL (SELECT watcher, wake_at FROM {schema}.sagas
 				WHERE watcher > hop.watcher AND wake_at IS NOT NULL ORDER BY watcher, wake_at LIMIT 1) next
 		) SELECT wake_at FROM hop WHERE wake_at < now() ORDER BY wake_at LIMIT 1`).Scan(&since)
-	if err := b.Commit(ctx, pg.Pgx(s.pool)); err != nil {
+	if err := b.Commit(ctx, s.db); err != nil {
 		return since, fmt.Errorf("saga: look for unwatched sagas: %w", err)
 	}
 	return since, nil
@@ -120,6 +133,9 @@ func (s *Store) Abort(ctx context.Context, name, id, reason string) error {
 		}
 		if !r.Back && r.Turn.Kind != Aborted {
 			r.Abort = cmp.Or(r.Abort, clipDetail(strings.TrimSpace(reason)), "no reason was given")
+			for signal := range r.Takes {
+				r.Takes[signal] = false
+			}
 		}
 		return nil
 	})
@@ -137,22 +153,24 @@ func (s *Store) Resume(ctx context.Context, name, id string) error {
 	})
 }
 
-func (s *Store) request(ctx context.Context, verb string, key ref, change func(*record) error) error {
-	apply := func(tx pgx.Tx) error {
-		session := &session{tx: tx, schema: s.schema}
-		records, err := session.lock(ctx, []ref{key})
-		if err != nil || records[key] == nil {
-			return cmp.Or(err, ErrNotFound)
-		}
-		if err := change(records[key]); err != nil {
-			return err
-		}
-		if err := session.save(records, 0); err != nil {
-			return err
-		}
-		return session.flush(ctx)
+// request locks a saga, has change note a request in it, and stores it.
+func (s *Store) request(ctx context.Context, verb string, key ref, change func(*record) error) (err error) {
+	defer func() { err = key.wrap(verb, pg.Explain(err)) }()
+	tx, err := s.db.Begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return err
 	}
-	return key.wrap(verb, pg.WithConn(ctx, s.pool, func(conn *pgx.Conn) error {
-		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, apply)
-	}))
+	defer tx.Close()
+	locked := records{}
+	if err := tx.Send(ctx, locked.lock(s.schema, []ref{key})); err != nil || locked[key] == nil {
+		return cmp.Or(err, ErrNotFound)
+	}
+	if err := change(locked[key]); err != nil {
+		return err
+	}
+	save, err := locked.save(s.schema, 0)
+	if err != nil {
+		return err
+	}
+	return tx.Commit(ctx, save)
 }

@@ -54,12 +54,12 @@ func (r *record) traceAdvance(ctx context.Context) (_ context.Context, end func(
 }
 
 // traceLocal runs a local step, its undo or OnEnd in a span.
-func (r *record) traceLocal(ctx context.Context, work func(context.Context) error) error {
-	object := r.Step
-	if r.Phase == ending {
+func (r *record) traceLocal(ctx context.Context, at progress, work func(context.Context) error) error {
+	object := at.Step
+	if at.Phase == ending {
 		object = r.name
 	}
-	ctx, span := startSpan(ctx, string(r.Phase), object, r.name, r.ID)
+	ctx, span := startSpan(ctx, string(at.Phase), object, r.name, r.ID)
 	err := work(ctx)
 	endStep(span, err)
 	return err

@@ -16,7 +16,7 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-// Participants in other languages rely on these, as docs/sagas.md describes them.
+// Participants in other languages rely on these, as docs/saga-wire-format.md describes them.
 const (
 	headerName      = "saga_name"
 	headerID        = "saga_id"
@@ -30,6 +30,7 @@ const (
 	headerAction    = "saga_action"
 	headerCommitted = "saga_committed"
 	headerOutcome   = "saga_outcome"
+	headerRetrying  = "saga_retrying"
 
 	// An orchestrator sends these to itself.
 	wakeKind  = "wake"
@@ -155,6 +156,9 @@ type answer struct {
 	Verdict verdict `json:"verdict"`
 	Reason  string  `json:"reason,omitempty"`
 	Result  []byte  `json:"result,omitempty"`
+	// Retrying makes it a report that the handler has failed, with the answer still to come.
+	// Its Verdict is expired, which a release that knows no reports only notes in the history.
+	Retrying bool `json:"-"`
 }
 
 type reply struct {
@@ -169,9 +173,13 @@ func (c *command) replyEvent(a answer) outbox.Event {
 	if a.Verdict != accepted || payload == nil {
 		payload = []byte(clipDetail(a.Reason))
 	}
-	return outbox.Event{Topic: c.replyTo, Key: c.id, Payload: payload, Headers: map[string]string{
+	e := outbox.Event{Topic: c.replyTo, Key: c.id, Payload: payload, Headers: map[string]string{
 		headerName: c.saga, headerID: c.id, headerToken: c.token, headerOutcome: string(a.Verdict),
 	}}
+	if a.Retrying {
+		e.Headers[headerRetrying] = "true"
+	}
+	return e
 }
 
 func wakeEvent(topic string, r ref, w wake) outbox.Event {
@@ -207,6 +215,7 @@ func parseInput(msg *message.Message) (ref, input, error) {
 	}
 	t, ok := parseToken(h[headerToken])
 	r := reply{t, answer{Verdict: verdict(h[headerOutcome])}}
+	r.Retrying = r.Verdict == expired && h[headerRetrying] == "true"
 	if r.Verdict == accepted {
 		r.Result = msg.Payload
 	} else {

@@ -161,6 +161,17 @@ func TestRepairsTakeEffect(t *testing.T) {
 	require.Contains(t, s.submit(confirm), "Nothing was changed")
 }
 
+func TestATimelineShowsParallelStepsSignalsAndTimers(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.Fork("7")
+	page := s.get("?view=saga&name=trip&id=7")
+	for step, state := range map[string]string{"wait": "started", "approve": "awaiting", "rest": "sleeping"} {
+		require.Contains(t, page, `busy"><b>`+step+"</b><span>"+state)
+	}
+	require.Contains(t, page, "Takes signals</dt><dd><div>approved")
+}
+
 func TestADiscardTakesOnlyWhatWasCounted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})

@@ -67,7 +67,8 @@ func getSaga(ctx context.Context, d *Dashboard, query url.Values) (saga.Info, *s
 
 // Tone is the colour of an entry. Unlike an event, a command that is sent is not done with.
 func (timeline) Tone(e saga.Entry) string {
-	if e.Kind == saga.Sent || e.Kind == saga.UndoSent || e.Kind == saga.CancelSent {
+	underWay := []saga.EntryKind{saga.Sent, saga.UndoSent, saga.CancelSent, saga.Awaiting, saga.Sleeping, saga.Signaled}
+	if slices.Contains(underWay, e.Kind) || e.Kind == saga.Started && e.Step != "" {
 		return "busy"
 	}
 	return tone(e.Kind)

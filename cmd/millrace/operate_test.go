@@ -123,6 +123,19 @@ func TestDeadLettersAndSagasAreRepairedFromTheCommandLine(t *testing.T) {
 	c.AwaitSaga("two", saga.Completed)
 }
 
+func TestASagaIsSignaledFromTheCommandLine(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	c.Fork("7")
+	require.Regexp(t, `(?s)Takes signals +approved.*rest +sleeping.*approve +awaiting +approved`, c.run(0, "sagas show trip 7"))
+	require.Contains(t, c.run(exitFailure, "sagas signal trip 7 approved yes"), "not JSON")
+	require.Contains(t, c.run(exitFailure, "sagas signal trip 7 aproved true"), "none of its steps awaits")
+	c.run(0, "sagas signal trip 7 approved true")
+	require.Empty(t, decoded[saga.Info](c, 0, "sagas show trip 7").Signals)
+	c.run(0, "sagas signal trip 7 approved true")
+	require.Contains(t, c.run(exitFailure, "sagas signal trip 7 approved false"), "another value")
+}
+
 func TestUsersTextCannotCommandATerminal(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)

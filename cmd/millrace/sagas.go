@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -17,8 +18,8 @@ import (
 )
 
 func sagasCommand() *cobra.Command {
-	return group(&cobra.Command{Use: "sagas", Aliases: []string{"saga"}, Short: "List, show, resume and abort sagas"},
-		sagasList(), sagasShow(), sagasResume(), sagasAbort())
+	return group(&cobra.Command{Use: "sagas", Aliases: []string{"saga"}, Short: "List, show, signal, resume and abort sagas"},
+		sagasList(), sagasShow(), sagasSignal(), sagasResume(), sagasAbort())
 }
 
 // sagaWords completes a NAME and then an ID, from the latest sagas of a status.
@@ -96,6 +97,7 @@ func sagasShow() *cobra.Command {
 			{"Status", fmt.Sprintf("%s since %s", s.Status, display.Time(s.Since))},
 			{"Steps", strings.Join(s.Steps, ", ")},
 			{"At step", s.Current},
+			{"Takes signals", strings.Join(s.Signals, ", ")},
 			{"Started", display.Time(s.StartedAt)},
 			{"Deadline", display.Time(s.Deadline)},
 		}
@@ -109,6 +111,11 @@ func sagasShow() *cobra.Command {
 		if s.Problem != "" {
 			op.block("Problem", s.Problem)
 		}
+		var parallel [][]string
+		for _, step := range s.Parallel {
+			parallel = append(parallel, []string{step.Name, step.State, display.Time(step.Deadline), reason(step.Problem, 0)})
+		}
+		op.section([]string{"PARALLEL STEP", "STATE", "DEADLINE", "PROBLEM"}, parallel)
 		var history [][]string
 		for _, e := range s.History {
 			history = append(history, []string{"+" + display.Age(e.After), e.Step, string(e.Kind), e.Detail})
@@ -120,6 +127,47 @@ func sagasShow() *cobra.Command {
 	})
 	cmd.ValidArgsFunction = cmd.suggest(sagaWords(""))
 	return cmd.Command
+}
+
+func sagasSignal() *cobra.Command {
+	cmd := operate(&cobra.Command{
+		Use: "signal NAME ID SIGNAL [JSON | -]", Short: "Send a saga a signal, such as an approval", Args: arguments(3, 4),
+		Example: `  millrace sagas signal trip trip-7 approved.v1 '{"By": "ann", "OK": true}'` +
+			"\n  millrace sagas signal trip trip-7 approved.v1 - < approval.json",
+	}, func(ctx context.Context, op operation) (err error) {
+		value := []byte(strings.Join(op.args[3:], ""))
+		if string(value) == "-" {
+			value, err = readSignal(op.cmd.InOrStdin())
+		}
+		if err != nil {
+			return err
+		}
+		if err := op.Sagas.Signal(ctx, op.args[0], op.args[1], op.args[2], value); err != nil {
+			return err
+		}
+		if op.json {
+			op.value(outcome{Matched: 1, Changed: 1})
+		} else {
+			op.line("The saga has the signal. A running orchestrator takes it up.")
+		}
+		return nil
+	})
+	cmd.ValidArgsFunction = cmd.suggest(func(ctx context.Context, a *admin.Admin, args []string) ([]string, error) {
+		if len(args) != 2 {
+			return sagaWords(saga.Running)(ctx, a, args)
+		}
+		s, err := a.Sagas.Get(ctx, args[0], args[1])
+		return plainWords(s.Signals), err
+	})
+	return cmd.Command
+}
+
+func readSignal(in io.Reader) ([]byte, error) {
+	value, err := io.ReadAll(io.LimitReader(in, saga.MaxSignalBytes+1))
+	if len(value) > saga.MaxSignalBytes {
+		return nil, usagef("the signal's value is over the limit of %d bytes", saga.MaxSignalBytes)
+	}
+	return value, err
 }
 
 func sagasResume() *cobra.Command {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/headers"
+	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/retry"
 	"github.com/millrace-go/millrace/internal/wire"
 )
@@ -107,6 +108,9 @@ func (a *Attempt) Engine() *Engine { return a.run.handler.engine }
 
 // Tx returns the pgx.Tx or *sql.Tx. It is for a function that [Attempt.Use] has called.
 func (a *Attempt) Tx(ctx context.Context) (any, error) { return a.run.tx.Lend(ctx) }
+
+// HandlerTx returns the transaction itself, for a handler of Millrace's own that works on either driver.
+func (a *Attempt) HandlerTx() *pg.HandlerTx { return a.run.tx }
 
 // ErrNoAttempt is the error of a function that needs a transaction where there is none.
 var ErrNoAttempt = errors.New("middleware: there is no transaction here; add the consumer's Middleware to the router, and keep the message's context")

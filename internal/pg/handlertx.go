@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace-go/millrace/internal/slots"
@@ -19,6 +20,8 @@ import (
 type HandlerTx struct {
 	// Last is sent along with COMMIT.
 	Last Deferred
+	// OnCommitError, if set, is called with the error of a Commit that fails.
+	OnCommitError func(error)
 
 	share  *Share
 	setup  Setup
@@ -99,6 +102,34 @@ func (t *HandlerTx) Open(ctx context.Context) (Tx, error) {
 	return conn, nil
 }
 
+// Send runs statements of Millrace's own as a handler would, on either driver.
+func (t *HandlerTx) Send(ctx context.Context, statements ...*Statement) error {
+	lent, err := t.Lend(ctx)
+	if err != nil {
+		return err
+	}
+	if tx, ok := lent.(*lentTx); ok {
+		var batch pgx.Batch
+		queue(&batch, statements)
+		return tx.SendBatch(ctx, &batch).Close()
+	}
+	t.beginCall(handlersCall)
+	defer t.endCall()
+	return t.conn.Send(ctx, statements...)
+}
+
+// Restart rolls back all that the handler has done, and ends its use of the transaction.
+// Whatever follows opens the transaction anew.
+func (t *HandlerTx) Restart() {
+	t.lent.end()
+	t.lent, t.Last = nil, nil
+	conn := t.conn
+	if conn != nil && t.openErr == nil && t.unlessEnded(func() { t.conn = nil }) {
+		conn.Close()
+		t.opened = false
+	}
+}
+
 func (t *HandlerTx) failOpening(err error) error {
 	t.openErr = Explain(err)
 	return t.openErr
@@ -171,7 +202,12 @@ func (t *HandlerTx) unlessEnded(fn func()) bool {
 }
 
 // Commit ends the handler's use of the transaction, sends Last, and commits.
-func (t *HandlerTx) Commit() error {
+func (t *HandlerTx) Commit() (err error) {
+	defer func() {
+		if err != nil && t.OnCommitError != nil {
+			t.OnCommitError(err)
+		}
+	}()
 	t.lent.end()
 	conn, err := t.Open(t.ctx)
 	if err != nil {

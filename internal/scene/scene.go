@@ -270,6 +270,22 @@ func (s *Scene) Stick(id string) {
 	s.AwaitSaga(id, saga.Stuck)
 }
 
+// Fork starts a saga named "trip", whose parallel steps "approve" and "rest" wait for
+// the signal "approved" and for an hour. No orchestrator runs it.
+func (s *Scene) Fork(id string) {
+	s.t.Helper()
+	trip := saga.Definition[int]{Name: "trip", Version: 1, Steps: []saga.Step[int]{{Name: "wait", All: []saga.Step[int]{
+		{Name: "approve", Do: saga.Await[int](saga.Signal[bool]{Name: "approved"}, nil), Timeout: time.Hour},
+		{Name: "rest", Do: saga.Sleep[int](time.Hour)},
+	}}}}
+	trips, err := saga.NewOrchestrator(s.Pool, saga.OrchestratorConfig{Consumer: "travel", ReplyTopic: "trips", Schema: s.Schema}, trip)
+	require.NoError(s.t, err)
+	require.NoError(s.t, pgx.BeginFunc(s.t.Context(), s.Pool, func(tx pgx.Tx) error {
+		_, err := trip.Start(s.t.Context(), trips, tx, id, 0)
+		return err
+	}))
+}
+
 // AwaitSaga waits until a saga has a status.
 func (s *Scene) AwaitSaga(id string, status saga.Status) {
 	s.t.Helper()
