@@ -28,7 +28,7 @@ func (r *run) classify(end ending) result {
 		return databaseResult(fmt.Errorf("middleware: claim the event: %w", errors.Join(end.cause, end.openErr)))
 	case pg.Conflict(end.err):
 		return result{outcome: conflicted, err: end.err}
-	case r.committing.Load() && (end.lost || errors.Is(end.err, pg.ErrUnconfirmed)):
+	case r.committing.Load() && (end.lost || errors.Is(end.err, pg.ErrUnconfirmed) || errors.Is(end.err, pg.ErrUnanswered)):
 		return result{outcome: unanswered, err: end.err}
 	case errors.Is(end.cause, pg.ErrSilent):
 		return result{outcome: connectionLost, err: end.cause}

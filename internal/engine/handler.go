@@ -21,6 +21,8 @@ type handler struct {
 	queue store.Queue
 	log   *slog.Logger
 	share *pg.Share
+	// idleWorkers reaches the goroutines that have finished a run.
+	idleWorkers chan *run
 
 	mu sync.Mutex
 	// unsettled counts its deliveries. ctx is for the statements made on their behalf, and
@@ -44,14 +46,15 @@ type handler struct {
 
 func newHandler(e *Engine, key handlerKey) *handler {
 	return &handler{
-		engine:  e,
-		name:    key.name,
-		queue:   store.Queue{Consumer: e.Consumer, Handler: pg.Name(key.name), Topic: key.topic},
-		log:     e.Consumer.Log.With("handler", key.name),
-		share:   pg.NewShare(e.Consumer.DB, e.Consumer.Schema, e.TxOptions),
-		chains:  map[order]*chain{},
-		lookups: lookupQueue{reserved: map[string][]*chain{}},
-		reached: map[string]bool{},
+		engine:      e,
+		name:        key.name,
+		queue:       store.Queue{Consumer: e.Consumer, Handler: pg.Name(key.name), Topic: key.topic},
+		log:         e.Consumer.Log.With("handler", key.name),
+		share:       pg.NewShare(e.Consumer.DB, e.Consumer.Schema, e.TxOptions),
+		idleWorkers: make(chan *run),
+		chains:      map[order]*chain{},
+		lookups:     lookupQueue{reserved: map[string][]*chain{}},
+		reached:     map[string]bool{},
 	}
 }
 

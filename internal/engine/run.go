@@ -29,6 +29,8 @@ type run struct {
 	chains  []*chain
 	group   []*Delivery
 	started time.Time
+	// tracked has the ids that are noted while it runs, in case it kills the process.
+	tracked []string
 	// connectFirst and timeout are those of the first delivery. deadline is the earliest
 	// that a caller has set, or zero.
 	connectFirst bool
@@ -80,13 +82,32 @@ func (h *handler) start(chains []*chain, now time.Time) {
 	r.ctx, r.tx = h.share.Begin(values, pg.Setup{
 		Opening: func(mark int64) *pg.Statement { return h.queue.Claim(events, mark) },
 		Patient: r.connectFirst,
+		MayPass: first.history.losses == 0 && !first.lookup.Standby,
 		OnWait:  r.onWait,
 	})
 	if !r.connectFirst {
 		h.starts.expect(r, true)
 		h.starts.starting = append(h.starts.starting, r)
 	}
-	go r.execute(h.crashes.pick(h.engine, r.group))
+	r.tracked = h.crashes.pick(h.engine, r.group)
+	select {
+	case h.idleWorkers <- r:
+	default:
+		go h.work(h.ctx, r)
+	}
+}
+
+// work executes a run, and then others until ctx ends. A new goroutine for each would spend
+// much of its time on growing a stack deep enough for the driver.
+func (h *handler) work(ctx context.Context, r *run) {
+	for {
+		r.execute()
+		select {
+		case r = <-h.idleWorkers:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // onWait tells the start queue when the run begins and ends its wait for a connection.
@@ -114,8 +135,8 @@ type ending struct {
 	lost, late bool
 }
 
-// execute calls the handler and commits. It first notes the tracked ids, in case it dies.
-func (r *run) execute(tracked []string) {
+// execute calls the handler and commits.
+func (r *run) execute() {
 	// This stands if the handler ends the goroutine, as t.FailNow does.
 	end := ending{err: errPanicked}
 	defer func() {
@@ -124,10 +145,10 @@ func (r *run) execute(tracked []string) {
 		}
 		end.openErr = r.tx.OpenError()
 		end.lost = r.tx.Close()
-		r.clearNotes(tracked)
+		r.clearNotes(r.tracked)
 		r.finish(end)
 	}()
-	if r.findSuspects(tracked) {
+	if r.findSuspects(r.tracked) {
 		end.cause = errInterrupted
 		return
 	}

@@ -3,6 +3,7 @@ package pg
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -28,25 +29,41 @@ func (t *HandlerTx) mayCarry(args []any) bool {
 // It returns nil if the transaction did not open. The caller then takes the plain way, by
 // [HandlerTx.Open], which shows whose failure that was, and in pgx's usual words.
 func (t *HandlerTx) carry(ctx context.Context, first ...*pgx.QueuedQuery) pgx.BatchResults {
+	opening := t.setup.Opening(t.mark)
+	if slices.ContainsFunc(opening.Args, beyondASCII) {
+		return nil // the plain way fits it to the database's encoding
+	}
+	t.firstSQL = append(make([]string, 0, 1+len(first)), opening.SQL)
+	for _, query := range first {
+		t.firstSQL = append(t.firstSQL, query.SQL)
+	}
 	opened, err := t.connect(ctx)
+	inherited := t.inherited
+	t.inherited = nil
+	defer inherited.answer(errNotSent)
 	if err != nil {
 		return nil
 	}
 	conn, _ := opened.(*pgxTx)
-	opening := t.setup.Opening(t.mark)
-	if err := fitText(ctx, conn, opening); err != nil {
-		_ = t.failOpening(err)
-		return nil
+	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 3+len(first))}
+	if inherited != nil {
+		queue(batch, inherited.last)
+		batch.Queue("COMMIT")
 	}
-	batch := conn.batch([]*Statement{opening})
-	own := batch.Len()
+	others := batch.Len()
+	batch.Queue(t.share.beginSQL)
+	batch.Queue(opening.SQL, opening.Args...)
+	own := batch.Len() - others
 	batch.QueuedQueries = append(batch.QueuedQueries, first...)
+	conn.begin = ""
 
 	t.beginCall(handlersCall)
 	defer t.endCall()
 	results := conn.conn.SendBatch(ctx, batch)
-	for i := 0; i < own && err == nil; i++ {
-		_, err = results.Exec()
+	err = skip(results, others)
+	inherited.answer(err)
+	if err == nil {
+		err = skip(results, own)
 	}
 	if err == nil {
 		t.opened = true
@@ -58,8 +75,19 @@ func (t *HandlerTx) carry(ctx context.Context, first ...*pgx.QueuedQuery) pgx.Ba
 		return nil
 	}
 	_ = conn.check(err)
+	t.firstSQL = nil
 	if t.unlessEnded(func() { t.conn = nil }) {
 		conn.Close()
+	}
+	return nil
+}
+
+// skip reads so many results, up to the first error.
+func skip(results pgx.BatchResults, n int) error {
+	for range n {
+		if _, err := results.Exec(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -34,6 +34,10 @@ type HandlerTx struct {
 
 	opened  bool
 	openErr error
+	// firstSQL is the SQL that opens the transaction, if the handler's rides with it.
+	firstSQL []string
+	// inherited is set, by another transaction, when the slot comes with a connection.
+	inherited *handover
 
 	// call is what the connection is being waited on for, or nil.
 	call atomic.Pointer[call]
@@ -52,6 +56,8 @@ type Setup struct {
 	Opening func(mark int64) *Statement
 	// Patient keeps the transaction from borrowing the pool's last connection.
 	Patient bool
+	// MayPass lets another transaction send its COMMIT: see [handover].
+	MayPass bool
 	// OnWait, if set, is called with true before the transaction waits its turn for a
 	// connection, and with false afterwards.
 	OnWait func(waiting bool)
@@ -150,9 +156,7 @@ func (t *HandlerTx) connect(ctx context.Context) (Tx, error) {
 			return nil, t.failOpening(err)
 		}
 	}
-	t.beginCall(connecting)
-	conn, err := t.share.db.Begin(t.ctx, t.share.opts)
-	t.endCall()
+	conn, err := t.takeConn()
 	if err != nil {
 		return nil, t.failOpening(err)
 	}
@@ -161,6 +165,15 @@ func (t *HandlerTx) connect(ctx context.Context) (Tx, error) {
 		return nil, t.failOpening(context.Cause(t.ctx))
 	}
 	return conn, nil
+}
+
+func (t *HandlerTx) takeConn() (Tx, error) {
+	if t.inherited != nil {
+		return t.inherited.conn, nil
+	}
+	t.beginCall(connecting)
+	defer t.endCall()
+	return t.share.db.Begin(t.ctx, t.share.opts)
 }
 
 func (t *HandlerTx) takeSlot(ctx context.Context) error {
@@ -185,6 +198,9 @@ func (t *HandlerTx) takeSlot(ctx context.Context) error {
 	}
 	if !t.unlessEnded(func() { t.hold = hold }) {
 		hold.Release()
+		if t.inherited != nil {
+			t.inherited.conn.Close()
+		}
 		return context.Cause(t.ctx)
 	}
 	t.share.keepWatching()
@@ -211,6 +227,9 @@ func (t *HandlerTx) Commit() (err error) {
 	t.lent.end()
 	conn, err := t.Open(t.ctx)
 	if err != nil {
+		return err
+	}
+	if passed, err := t.commitByPassing(conn); passed || err != nil {
 		return err
 	}
 	t.beginCall(ownCall)

@@ -26,7 +26,7 @@ func (db pgxDB) acquire(ctx context.Context, begin string) (Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &pgxTx{pooled: pooled, conn: pooled.Conn(), begin: begin}, nil
+	return &pgxTx{pooled: pooled, conn: pooled.Conn(), acquired: time.Now(), begin: begin}, nil
 }
 
 func (db pgxDB) Reset() { db.pool.Reset() }
@@ -47,6 +47,8 @@ func beginSQL(opts pgx.TxOptions) string {
 type pgxTx struct {
 	pooled *pgxpool.Conn
 	conn   *pgx.Conn
+	// acquired is when the connection left the pool.
+	acquired time.Time
 	// begin goes out with the first statements, and is then cleared.
 	begin string
 }

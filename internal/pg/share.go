@@ -8,6 +8,7 @@ import (
 	"weak"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/internal/slots"
 )
@@ -44,17 +45,30 @@ type Share struct {
 	usual, patient *slots.User[*HandlerTx]
 	// pipelines: a handler's first statement may share a round trip with BEGIN.
 	pipelines bool
+	beginSQL  string
+	// passesTo is the pool, if its connections may go straight from one transaction to the next.
+	passesTo *pgxpool.Pool
 }
 
 // NewShare returns a share for one handler. A *sql.DB must have its limit by now.
 func NewShare(db DB, schema Schema, opts pgx.TxOptions) *Share {
 	s := &Share{sharing: db.sharing(), db: db, schema: schema, opts: opts}
 	s.usual, s.patient = s.slots.NewUser(true), s.slots.NewUser(false)
-	if db, ok := db.(pgxDB); ok {
-		// A tracer that does not know batches would miss a statement that is sent in one.
-		tracer := db.pool.Config().ConnConfig.Tracer
-		_, tracesBatches := tracer.(pgx.BatchTracer)
-		s.pipelines = tracer == nil || tracesBatches
+	onPgx, ok := db.(pgxDB)
+	if !ok {
+		return s
+	}
+	cfg := onPgx.pool.Config()
+	// A tracer that does not know batches would miss a statement that is sent in one.
+	_, tracesBatches := cfg.ConnConfig.Tracer.(pgx.BatchTracer)
+	s.pipelines, s.beginSQL = cfg.ConnConfig.Tracer == nil || tracesBatches, beginSQL(opts)
+	// A hook may set a connection up for one message's context, such as its tenant.
+	hooked := cfg.PrepareConn != nil || cfg.BeforeAcquire != nil || cfg.AfterRelease != nil //nolint:staticcheck // pgx still calls it
+	// This mode prepares a whole batch before any of it runs. The next handler's statement
+	// would be prepared inside this one's transaction, under a role that it may have set.
+	describes := cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec
+	if !hooked && !describes {
+		s.passesTo = onPgx.pool
 	}
 	return s
 }

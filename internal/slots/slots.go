@@ -122,6 +122,27 @@ func (h *Hold[T]) Release() {
 	p.grant()
 }
 
+// Pass is Release if the request that would get the slot next is one that accept agrees to.
+// Otherwise it does nothing, and reports false. accept is called under the pool's lock.
+func (h *Hold[T]) Pass(accept func(next T) bool) bool {
+	p := h.user.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.waiting) == 0 || p.loan() != nil {
+		return false
+	}
+	h.user.held--
+	next := p.neediest()
+	h.user.held++
+	if !accept(next.requests[0].Owner) {
+		return false
+	}
+	p.release(h)
+	p.serve(next)
+	p.grant()
+	return true
+}
+
 func (p *Pool[T]) release(h *Hold[T]) {
 	u, now := h.user, time.Now()
 	length := now.Sub(h.Since)

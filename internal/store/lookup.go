@@ -17,7 +17,7 @@ type Lookup struct {
 	Found
 }
 
-// Found is the answer to a [Lookup]. The zero value means that the event is new.
+// Found is the answer to a [Lookup].
 type Found struct {
 	// Earlier is set if the event's id has been claimed or stored.
 	Earlier *Earlier
@@ -25,6 +25,8 @@ type Found struct {
 	TooOld bool
 	// Held: the inbox has messages in the lane.
 	Held bool
+	// Standby: commits wait for a synchronous standby.
+	Standby bool
 }
 
 // Earlier is a message that came before with the same id.
@@ -34,7 +36,8 @@ type Earlier struct {
 	Time        *time.Time
 }
 
-const lookUpSQL = `SELECT * FROM {schema}.look_up($1::text, $2::text, $3::text[], $4::bytea[], $5::text[]), (SELECT ` + pg.HasStandby + `) s`
+const lookUpSQL = `SELECT * FROM {schema}.look_up($1::text, $2::text, $3::text[], $4::bytea[], $5::text[])
+	UNION ALL SELECT 'standby', 0, NULL, NULL, NULL, NULL WHERE ` + pg.HasStandby
 
 // LookUp answers questions about events whose ids differ, in one statement. It returns only
 // once a synchronous standby has the earlier messages, since their repeats will be acked.
@@ -59,7 +62,7 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 		var n int
 		var a, b, c *int64
 		var at *time.Time
-		if err := row.Scan(&kind, &n, &a, &b, &c, &at, &standby); err != nil {
+		if err := row.Scan(&kind, &n, &a, &b, &c, &at); err != nil {
 			return err
 		}
 		switch kind {
@@ -67,6 +70,8 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 			if l := lookups[n-1]; kind == "claimed" || l.Lane != nil {
 				l.Earlier, repeats = &Earlier{(*Fingerprint)(a), at}, true
 			}
+		case "standby":
+			standby = true
 		case "held":
 			held[Lane(lanes[n-1])] = true
 		case "horizon":
@@ -81,6 +86,7 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 	}
 	for _, l := range lookups {
 		l.TooOld = l.Earlier == nil && pruned.covers(&l.Event)
+		l.Standby = standby
 		l.Held = l.Lane != nil && held[*l.Lane]
 	}
 	if len(pruned.partitions) == len(sources) {

@@ -1,0 +1,106 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A handover is a connection that goes from a transaction that is ready to commit straight
+// to one that is waiting to open. The second sends the first one's COMMIT ahead of its own
+// BEGIN and first statement. Each still has a transaction to itself, for one round trip less.
+//
+// PostgreSQL answers the whole round trip at once. So if the second one's statement is slow
+// or its connection breaks, the first learns nothing, and must ask whether it has committed.
+type handover struct {
+	conn *pgxTx
+	last []*Statement
+	// result has room for the one answer that counts.
+	result chan error
+}
+
+const (
+	// maxPassedFor is how long a connection is passed on. The pool then gets its chance to
+	// retire it, and a pooler to give its server to another client.
+	maxPassedFor = 100 * time.Millisecond
+	// Only a handler that holds connections for less than quickHold passes them on.
+	quickHold = 50 * time.Millisecond
+	// maxAnswerWait is how long a transaction waits to hear of its COMMIT.
+	maxAnswerWait = time.Second
+)
+
+var errNotSent = errors.New("it was not sent")
+
+// answer reports on the COMMIT, unless that has been done. The handover may be nil.
+func (h *handover) answer(err error) {
+	if h == nil {
+		return
+	}
+	select {
+	case h.result <- err:
+	default:
+	}
+}
+
+// commitByPassing commits by a handover, if a transaction is waiting that can take one.
+func (t *HandlerTx) commitByPassing(opened Tx) (passed bool, err error) {
+	conn, _ := opened.(*pgxTx)
+	if !t.mayPass(conn) {
+		return false, nil
+	}
+	if err := conn.checkCommit(t.ctx, t.Last); err != nil {
+		return false, err
+	}
+	h := &handover{conn: conn, last: t.Last, result: make(chan error, 1)}
+	t.unlessEnded(func() {
+		passed = t.hold.Pass(func(next *HandlerTx) bool {
+			// Other SQL would have to be prepared, and that would be inside this transaction.
+			if next.share != t.share || !slices.Equal(next.firstSQL, t.firstSQL) {
+				return false
+			}
+			next.inherited = h
+			return true
+		})
+		if passed {
+			t.conn, t.hold = nil, nil
+		}
+	})
+	if !passed {
+		return false, nil
+	}
+	return true, h.await()
+}
+
+func (t *HandlerTx) mayPass(conn *pgxTx) bool {
+	pool := t.share.passesTo
+	if pool == nil || !t.setup.MayPass || t.firstSQL == nil || time.Since(conn.acquired) > maxPassedFor || t.share.UsualHold() > quickHold {
+		return false
+	}
+	// The pool's other users get a turn only when a connection goes back to it.
+	stat := pool.Stat()
+	return stat.AcquiredConns() < stat.MaxConns()
+}
+
+// await returns the COMMIT's error, which wraps [ErrUnanswered] unless the server refused it.
+func (h *handover) await() error {
+	timeout := time.NewTimer(maxAnswerWait)
+	defer timeout.Stop()
+	var err error
+	select {
+	case err = <-h.result:
+	case <-timeout.C:
+		err = context.DeadlineExceeded
+	}
+	_, early := errors.AsType[pgx.ErrPreprocessingBatch](err)
+	if err == nil || State(err) != "" && !early && !Unavailable(err) {
+		return err
+	}
+	return fmt.Errorf("%w: %v", ErrUnanswered, err) //nolint:errorlint // the cause is another transaction's, and must not pass for this one's
+}
+
+// ErrUnanswered means that it is not known whether a transaction has committed.
+var ErrUnanswered = errors.New("COMMIT got no answer")
