@@ -115,14 +115,28 @@ func (h *handler) submit(d *Delivery) {
 		}
 	}
 	d.chain, c.deliveries = c, append(c.deliveries, d)
-	c.askForMore()
+	h.askForMore(c)
 	h.startLookUp()
 }
 
-// askForMore lets the subscriber send the key's next message, if the chain has room.
-func (c *chain) askForMore() {
-	last := c.deliveries[len(c.deliveries)-1]
-	if c.order != (order{}) && len(c.deliveries) < last.work.chainLength() {
+// A partition's messages that have no key run one after another. Having a few at hand lets
+// them share a look-up, while the subscriber has places to spare.
+const (
+	keylessAtHand  = 16
+	keylessInTotal = 128
+)
+
+// askForMore lets the subscriber send the key's next message, if the chain has room. A
+// handler that takes messages alone gets a key's one at a time, and so does its middleware.
+func (h *handler) askForMore(c *chain) {
+	if c.order == (order{}) {
+		return
+	}
+	n := len(c.deliveries)
+	last := c.deliveries[n-1]
+	grouped := last.work.size > 1 && n < 2*last.work.size
+	keyless := last.key == "" && n < keylessAtHand && h.unsettled < keylessInTotal
+	if grouped || keyless {
 		last.flow.Next()
 	}
 }
@@ -136,7 +150,7 @@ func (h *handler) advance(c *chain) {
 	if c.empty() {
 		return
 	}
-	c.askForMore()
+	h.askForMore(c)
 	if c.checked > 0 {
 		h.starts.add(c)
 	} else {

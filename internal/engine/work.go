@@ -63,14 +63,6 @@ func (w *Work) maxGroups(connections int) int {
 // inFlight returns how many messages keep every group busy while the next one gathers.
 func (w *Work) inFlight(connections int) int { return w.size * (w.maxGroups(connections) + 1) }
 
-// chainLength returns how many messages of one key to have at hand.
-func (w *Work) chainLength() int {
-	if w.size == 1 {
-		return 1
-	}
-	return 2 * w.size
-}
-
 var errNoPublishTopic = retry.Permanent(errors.New("middleware: the handler returned a nil message, or returned messages and has no publish topic"))
 
 // call runs a handler that takes one message, and adds the messages that it returns to the outbox.

@@ -27,7 +27,7 @@ const (
 	// maxPassedFor is how long a connection is passed on. The pool then gets its chance to
 	// retire it, and a pooler to give its server to another client.
 	maxPassedFor = 100 * time.Millisecond
-	// Only a handler that holds connections for less than quickHold passes them on.
+	// Only a handler that holds connections for less than quickHold is passed one.
 	quickHold = 50 * time.Millisecond
 	// maxAnswerWait is how long a transaction waits to hear of its COMMIT.
 	maxAnswerWait = time.Second
@@ -57,9 +57,9 @@ func (t *HandlerTx) commitByPassing(opened Tx) (passed bool, err error) {
 	}
 	h := &handover{conn: conn, last: t.Last, result: make(chan error, 1)}
 	t.unlessEnded(func() {
-		passed = t.hold.Pass(func(next *HandlerTx) bool {
+		passed = t.hold.Pass(func(next *HandlerTx, usualHold time.Duration) bool {
 			// Other SQL would have to be prepared, and that would be inside this transaction.
-			if next.share != t.share || !slices.Equal(next.firstSQL, t.firstSQL) {
+			if usualHold > quickHold || !slices.Equal(next.firstSQL, t.firstSQL) {
 				return false
 			}
 			next.inherited = h
@@ -77,7 +77,7 @@ func (t *HandlerTx) commitByPassing(opened Tx) (passed bool, err error) {
 
 func (t *HandlerTx) mayPass(conn *pgxTx) bool {
 	pool := t.share.passesTo
-	if pool == nil || !t.setup.MayPass || t.firstSQL == nil || time.Since(conn.acquired) > maxPassedFor || t.share.UsualHold() > quickHold {
+	if pool == nil || !t.setup.MayPass || t.firstSQL == nil || time.Since(conn.acquired) > maxPassedFor {
 		return false
 	}
 	// The pool's other users get a turn only when a connection goes back to it.

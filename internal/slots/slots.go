@@ -123,8 +123,9 @@ func (h *Hold[T]) Release() {
 }
 
 // Pass is Release if the request that would get the slot next is one that accept agrees to.
-// Otherwise it does nothing, and reports false. accept is called under the pool's lock.
-func (h *Hold[T]) Pass(accept func(next T) bool) bool {
+// Otherwise it does nothing, and reports false. accept is called under the pool's lock, with
+// the request's owner and its user's [User.UsualHold].
+func (h *Hold[T]) Pass(accept func(next T, usualHold time.Duration) bool) bool {
 	p := h.user.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -134,7 +135,7 @@ func (h *Hold[T]) Pass(accept func(next T) bool) bool {
 	h.user.held--
 	next := p.neediest()
 	h.user.held++
-	if !accept(next.requests[0].Owner) {
+	if !accept(next.requests[0].Owner, next.usualHold) {
 		return false
 	}
 	p.release(h)
