@@ -15,11 +15,10 @@ import (
 // HandleOption changes how [Consumer.Handle] runs its handler.
 type HandleOption struct{ groupSize int }
 
-// sharedGroupSize is where a larger group stops being faster. It is also PostgreSQL's limit
-// on the savepoints of one transaction that it tracks cheaply.
-const sharedGroupSize = 64
+// sharedGroupSize is about where a larger group stops being faster.
+const sharedGroupSize = 128
 
-// Shared lets up to 64 messages that are waiting share one transaction, which is several
+// Shared lets up to 128 messages that are waiting share one transaction, which is several
 // times faster. The handler is called for each in turn, with each key's in order.
 //
 // The messages then also share locks, now() and SET LOCAL, and one that fails has the

@@ -287,12 +287,18 @@ func TestTheHandlerCannotEndOrOutliveItsTransaction(t *testing.T) {
 }
 
 // roundTrips counts what pgx sends and waits for.
-type roundTrips struct{ atomic.Int64 }
+type roundTrips struct {
+	atomic.Int64
+	// everything: it counts not only those made for a message.
+	everything bool
+	// polls counts those that ask what the inbox has due.
+	polls atomic.Int64
+}
 
 type countedKey struct{}
 
 func (c *roundTrips) count(ctx context.Context) context.Context {
-	if ctx.Value(countedKey{}) != nil {
+	if c.everything || ctx.Value(countedKey{}) != nil {
 		c.Add(1)
 	}
 	return ctx
@@ -302,7 +308,12 @@ func (c *roundTrips) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.Tra
 	return c.count(ctx)
 }
 
-func (c *roundTrips) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+func (c *roundTrips) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	for _, query := range data.Batch.QueuedQueries {
+		if strings.Contains(query.SQL, "WITH RECURSIVE hop") {
+			c.polls.Add(1)
+		}
+	}
 	return c.count(ctx)
 }
 func (*roundTrips) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData)     {}

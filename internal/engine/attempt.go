@@ -59,7 +59,9 @@ func (a *Attempt) init(ctx context.Context, r *run, d *Delivery) {
 		a.values = r.traced(ctx, d)
 	}
 	a.msg = message.NewMessage(d.msg.UUID, bytes.Clone(d.msg.Payload))
-	maps.Copy(a.msg.Metadata, d.msg.Metadata)
+	if d.msg.Metadata != nil {
+		a.msg.Metadata = maps.Clone(d.msg.Metadata)
+	}
 	from := cause.Cause{ID: a.eventID, CorrelationID: cmp.Or(a.msg.Metadata[wire.MetaCorrelationID], a.eventID)}
 	a.msg.SetContext(cause.WithKey(cause.With(a, from), (*idempotencyKey)(a)))
 }

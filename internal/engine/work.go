@@ -54,14 +54,14 @@ func Batch(size, workers int, handler func(ctx context.Context, tx any, msgs []*
 }
 
 // maxSharedGroups bounds the groups, and so the messages in flight, on a large pool.
-const maxSharedGroups = 32
+const maxSharedGroups = 8
 
 func (w *Work) maxGroups(connections int) int {
 	return cmp.Or(w.workers, min(connections, maxSharedGroups))
 }
 
-// inFlight returns how many messages keep every group busy while the next one gathers.
-func (w *Work) inFlight(connections int) int { return w.size * (w.maxGroups(connections) + 1) }
+// inFlight returns how many messages fill every group. A single group has the next one gather behind it.
+func (w *Work) inFlight(connections int) int { return w.size * max(w.maxGroups(connections), 2) }
 
 var errNoPublishTopic = retry.Permanent(errors.New("middleware: the handler returned a nil message, or returned messages and has no publish topic"))
 

@@ -51,6 +51,7 @@ func newRig(t *testing.T, slots int32, change ...func(*pgxpool.Config)) *rig {
 	require.NoError(t, err)
 	t.Cleanup(r.pool.Close)
 	r.share = pg.NewShare(pg.Pgx(r.pool), pg.Schema(r.Schema), pgx.TxOptions{})
+	r.share.PassFor(time.Hour)
 	return r
 }
 
@@ -64,7 +65,7 @@ type turn struct {
 // lazy returns a transaction that has no connection yet.
 func (r *rig) lazy(id string) *turn {
 	u := &turn{}
-	u.ctx, u.HandlerTx = r.share.Begin(r.t.Context(), pg.Setup{Patient: true, Opening: func(mark int64) *pg.Statement {
+	u.ctx, u.HandlerTx = r.share.Begin(r.t.Context(), pg.Setup{Patient: true, MayPass: true, Opening: func(mark int64) *pg.Statement {
 		return &pg.Statement{SQL: r.SQL(`INSERT INTO {schema}.claims SELECT $1::text WHERE ` + pg.Marked("$2")), Args: []any{id, mark}}
 	}})
 	lent, err := u.Lend(u.ctx)

@@ -59,7 +59,7 @@ func (t *HandlerTx) commitByPassing(opened Tx) (passed bool, err error) {
 	t.unlessEnded(func() {
 		passed = t.hold.Pass(func(next *HandlerTx, usualHold time.Duration) bool {
 			// Other SQL would have to be prepared, and that would be inside this transaction.
-			if usualHold > quickHold || !slices.Equal(next.firstSQL, t.firstSQL) {
+			if usualHold > t.share.quickHold || !slices.Equal(next.firstSQL, t.firstSQL) {
 				return false
 			}
 			next.inherited = h
@@ -77,7 +77,7 @@ func (t *HandlerTx) commitByPassing(opened Tx) (passed bool, err error) {
 
 func (t *HandlerTx) mayPass(conn *pgxTx) bool {
 	pool := t.share.passesTo
-	if pool == nil || !t.setup.MayPass || t.firstSQL == nil || time.Since(conn.acquired) > maxPassedFor {
+	if pool == nil || !t.setup.MayPass || t.firstSQL == nil || time.Since(conn.acquired) > t.share.maxPassedFor {
 		return false
 	}
 	// The pool's other users get a turn only when a connection goes back to it.

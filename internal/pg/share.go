@@ -48,11 +48,13 @@ type Share struct {
 	beginSQL  string
 	// passesTo is the pool, if its connections may go straight from one transaction to the next.
 	passesTo *pgxpool.Pool
+	// These are the constants of the same names, which tests change.
+	maxPassedFor, quickHold time.Duration
 }
 
 // NewShare returns a share for one handler. A *sql.DB must have its limit by now.
 func NewShare(db DB, schema Schema, opts pgx.TxOptions) *Share {
-	s := &Share{sharing: db.sharing(), db: db, schema: schema, opts: opts}
+	s := &Share{sharing: db.sharing(), db: db, schema: schema, opts: opts, maxPassedFor: maxPassedFor, quickHold: quickHold}
 	s.usual, s.patient = s.slots.NewUser(true), s.slots.NewUser(false)
 	onPgx, ok := db.(pgxDB)
 	if !ok {
