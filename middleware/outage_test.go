@@ -114,7 +114,7 @@ func TestPermanentErrorsAreNoOutage(t *testing.T) {
 		if m.UUID == "passing" {
 			return errBroken
 		}
-		return outbox.Writer{Schema: r.Schema}.Add(ctx, tx, outbox.Event{Topic: "not a topic"})
+		return outbox.Writer{Schema: r.Schema}.Add(ctx, tx, outbox.Event{})
 	})
 	r.deliverEach(numbered("", 30)...)()
 	r.deliver(msg("k", "passing"))

@@ -32,6 +32,7 @@ func IsStoreFirst(handler string) bool { return strings.HasPrefix(handler, store
 // Check fails if the consumer's tables are missing or may not be used, but not for an outage.
 func (c *Consumer) Check(ctx context.Context) error {
 	b := c.Schema.Begin()
+	b.Queue(`SET LOCAL lock_timeout = '500ms'`)
 	b.Queue(lookUpSQL, c.Name, "", []string{}, [][]byte{{}}, []string{""})
 	forgetOldNotes(b)
 	if err := b.Commit(ctx, c.DB); pg.Misconfigured(err) {
