@@ -2,11 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/spf13/cobra"
-)
 
-const defaultMetricsAddress = "127.0.0.1:9464"
+	"github.com/millrace-go/millrace/internal/monitor"
+)
 
 type metricsOptions struct {
 	database databaseFlag
@@ -30,7 +31,7 @@ func metricsCommand() *cobra.Command {
 	flags.SortFlags = false
 	o.database.register(flags)
 	o.schema.register(flags)
-	o.monitor.register(flags, defaultMetricsAddress)
+	o.monitor.register(flags, monitor.DefaultAddress)
 	o.log.register(flags)
 	return cmd
 }
@@ -44,9 +45,9 @@ func (o *metricsOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	o.monitor.value = cmp.Or(o.monitor.value, defaultMetricsAddress)
+	o.monitor.value = cmp.Or(o.monitor.value, monitor.DefaultAddress)
 	// The process is ready even if the database is down, since Prometheus must scrape it to learn of that.
-	stop, err := o.monitor.serve(cmd.Context(), &o.database, schema, logger, func() (bool, string) { return true, "ready" })
+	stop, err := o.monitor.serve(cmd.Context(), &o.database, schema, logger, func(context.Context) (bool, string) { return true, "ready" })
 	if err != nil {
 		return err
 	}

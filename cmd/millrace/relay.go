@@ -107,7 +107,7 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	if err != nil {
 		return usageError{err}
 	}
-	stop, err := o.monitor.serve(ctx, &o.database, schema, logger, func() (bool, string) {
+	stop, err := o.monitor.serve(ctx, &o.database, schema, logger, func(context.Context) (bool, string) {
 		state := relay.State()
 		return state.Ready(), string(state)
 	})
