@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -55,6 +56,20 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	if pool == nil || publisher == nil {
 		return nil, errors.New("outbox: a relay needs a pool and a publisher")
 	}
+	cfg.WAL.Connection = cmp.Or(cfg.WAL.Connection, pool.Config())
+	return newRelay(pg.Pgx(pool), publisher, cfg)
+}
+
+// NewRelaySQL is [NewRelay] on database/sql, with any PostgreSQL driver. [ModeWAL] then
+// needs [WALConfig.Connection].
+func NewRelaySQL(db *sql.DB, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
+	if db == nil || publisher == nil {
+		return nil, errors.New("outbox: a relay needs a database and a publisher")
+	}
+	return newRelay(pg.Std(db), publisher, cfg)
+}
+
+func newRelay(db pg.DB, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
 	schema, err := parseSchema(cfg.Schema)
 	if err != nil {
 		return nil, err
@@ -63,7 +78,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	if err != nil {
 		return nil, err
 	}
-	source, err := cfg.Mode.source(pool, schema, cfg.WAL)
+	source, err := cfg.Mode.source(db, schema, cfg.WAL)
 	err = errors.Join(err,
 		setting.CheckDuration("Retention", cfg.Retention, time.Second),
 		setting.CheckDuration("Lease", cfg.Lease, minLease),
@@ -71,7 +86,7 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	return &Relay{relay.New(pg.Pgx(pool), schema, publisher, relay.Config{
+	return &Relay{relay.New(db, schema, publisher, relay.Config{
 		WAL:          source,
 		Format:       format,
 		Retention:    cfg.Retention,
@@ -85,6 +100,16 @@ func NewRelay(pool *pgxpool.Pool, publisher message.Publisher, cfg RelayConfig) 
 // database and of the broker. It returns an error only if it cannot start for a
 // reason that waiting will not mend, such as a missing migration or privilege.
 func (r *Relay) Run(ctx context.Context) error { return r.relay.Run(ctx) }
+
+// Flush waits until every event that is committed now has been sent or parked, by this relay or
+// by the one that leads. Call it before ending Run's context, or the last events wait in the
+// outbox for the next relay. It waits for as long as the broker is down, so give ctx a deadline.
+func (r *Relay) Flush(ctx context.Context) error {
+	if err := r.relay.Flush(ctx); err != nil {
+		return fmt.Errorf("outbox: wait for the relay: %w", err)
+	}
+	return nil
+}
 
 // State may be called at any time, and does not wait.
 func (r *Relay) State() RelayState { return RelayState(r.relay.State()) }

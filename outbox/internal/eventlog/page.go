@@ -2,6 +2,7 @@ package eventlog
 
 import (
 	"bytes"
+	"database/sql"
 	"slices"
 	"time"
 
@@ -86,11 +87,26 @@ type Decoder struct {
 
 // Scan adds a row of WithinBytes.
 func (d *Decoder) Scan(row pg.Row) error {
+	rows, onPgx := row.(pgx.Rows)
+	if !onPgx {
+		return d.scanSQL(row)
+	}
 	if err := row.Scan(&d.seq, &d.createdAt, nil, nil, nil, &d.packed, &d.payload); err != nil {
 		return err
 	}
-	text := row.(pgx.Rows).RawValues() //nolint:forcetypeassert // the relay runs on pgx; text is the same in either wire format
+	text := rows.RawValues() // text is the same in either wire format
 	d.Decode(d.seq, d.createdAt.Time, text[2], text[3], text[4], d.packed, d.payload)
+	return nil
+}
+
+// scanSQL is Scan on database/sql. The payload is not a sql.RawBytes, which may be nil when it is empty.
+func (d *Decoder) scanSQL(row pg.Row) error {
+	var id, topic, key, packed sql.RawBytes
+	var payload []byte
+	if err := row.Scan(&d.seq, &d.createdAt, &id, &topic, &key, &packed, &payload); err != nil {
+		return err
+	}
+	d.Decode(d.seq, d.createdAt.Time, id, topic, key, packed, payload)
 	return nil
 }
 

@@ -109,7 +109,7 @@ func (f *follower) admit(ctx context.Context, events wal.Arrival) error {
 func (f *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 	for started := time.Now(); time.Since(started) < standbyWait; {
 		var xmax int64
-		var running []int64
+		var running pg.Int64s
 		b := f.schema.Snapshot()
 		f.lease.check(b)
 		checkSetup := f.stream.QueueSetupCheck(b)

@@ -37,8 +37,9 @@ func (r *Relay) storeSettings(ctx context.Context) (settings, error) {
 		ON CONFLICT (singleton) DO UPDATE SET retention = coalesce(excluded.retention, s.retention),
 			format = coalesce(excluded.format, s.format), partitioner = coalesce(excluded.partitioner, s.partitioner)`,
 		r.given.retention, string(r.given.format), r.given.partitioner)
-	b.Queue(`SELECT coalesce(retention, '0'), coalesce(format, ''), coalesce(partitioner, '') FROM {schema}.outbox_settings WHERE singleton`).
-		Scan(&stored.retention, &stored.format, &stored.partitioner)
+	b.Queue(`SELECT least(coalesce(extract(epoch FROM retention), 0) * 1e9, 9e18)::bigint, coalesce(format, ''), coalesce(partitioner, '')
+		FROM {schema}.outbox_settings WHERE singleton`).
+		Scan((*int64)(&stored.retention), &stored.format, &stored.partitioner)
 	if err := b.Commit(ctx, r.db); err != nil {
 		return settings{}, fmt.Errorf("store the settings: %w", err)
 	}

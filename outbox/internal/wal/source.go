@@ -37,14 +37,15 @@ type Source struct {
 }
 
 // NewSource checks cfg and fills in its defaults. It does not connect.
-func NewSource(pool *pgxpool.Pool, schema pg.Schema, cfg Config) (*Source, error) {
+func NewSource(db pg.DB, schema pg.Schema, cfg Config) (*Source, error) {
 	if err := setting.CheckDuration("WAL.MaxLag", cfg.MaxLag, minLag); err != nil {
 		return nil, err
 	}
-	cfg.Connection = cmp.Or(cfg.Connection, pool.Config())
 	cfg.MaxLag = cmp.Or(cfg.MaxLag, 5*time.Second)
 	cfg.MaxRetainedBytes = cmp.Or(cfg.MaxRetainedBytes, 2<<30)
 	switch {
+	case cfg.Connection == nil:
+		return nil, errors.New("database/sql cannot open a replication connection; set WAL.Connection to the result of pgxpool.ParseConfig")
 	case cfg.Connection.ConnConfig == nil:
 		return nil, errors.New("WAL.Connection must come from pgxpool.ParseConfig")
 	case cfg.MaxRetainedBytes < 0:
@@ -54,7 +55,7 @@ func NewSource(pool *pgxpool.Pool, schema pg.Schema, cfg Config) (*Source, error
 	if len(publication) > 63 { // PostgreSQL would cut it short, perhaps to another schema's
 		publication = fmt.Sprintf("%.47s_%.4x_outbox", schema, sha256.Sum256([]byte(schema)))
 	}
-	return &Source{Config: cfg, db: pg.Pgx(pool), schema: schema, publication: publication}, nil
+	return &Source{Config: cfg, db: db, schema: schema, publication: publication}, nil
 }
 
 // Check reports whether a stream could be opened, and changes nothing.
