@@ -2,7 +2,8 @@
 // guarantee: a committed change always announces itself, and each announcement
 // takes effect once, in order.
 //
-// An event's way has four parts, which the package's example puts together:
+// Package service runs all of it from one call. An event's way has four parts, which this
+// package's example puts together by hand:
 //
 //  1. [Migrate] creates the tables, as the service starts.
 //  2. An outbox.Writer adds the event in the transaction that makes the change.

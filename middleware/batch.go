@@ -6,6 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace-go/millrace/internal/cause"
 	"github.com/millrace-go/millrace/internal/engine"
 )
 
@@ -31,7 +32,8 @@ func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, 
 	size, workers := cmp.Or(max(cfg.Size, 0), 500), cmp.Or(max(cfg.Workers, 0), 4)
 	work := engine.Batch(size, workers, func(ctx context.Context, lent any, msgs []*message.Message) error {
 		tx, _ := lent.(T)
-		return fn(ctx, tx, msgs)
+		// A batch's context has no message's values, but its events go to the service's schema too.
+		return fn(cause.WithSchema(ctx, cause.Schema(msgs[0].Context())), tx, msgs)
 	})
 	return func(msg *message.Message) error {
 		if a := engine.AttemptAt(msg); a != nil {

@@ -13,9 +13,9 @@
 // takes a handler through the failures that it will meet, and shows the writes that
 // escape its transaction. [Env.RequireEvents] looks at what was added to the outbox.
 //
-// [Env.StartRelay], [Env.Subscriber] and [Env.Run] run a whole service. [Env.Add] sends
-// it events, [Env.WaitFor] waits for their effects, and [Env.DeadLetters] has those
-// that it gave up on.
+// [Env.Serve] runs a whole service. [Env.Add] sends it events, [Env.WaitFor] waits for
+// their effects, and [Env.DeadLetters] has those that it gave up on. [Env.StartRelay],
+// [Env.Subscriber] and [Env.Run] are for a router of your own.
 //
 // The databases are on the server that DATABASE_URL names, whose role needs
 // CREATEDB. If that is unset, the first test starts a private server, which is

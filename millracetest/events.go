@@ -43,7 +43,7 @@ func Message(event outbox.Event) *message.Message {
 }
 
 // Add commits events to the outbox, in place of the service that produces them.
-// They reach the broker by way of [Env.StartRelay].
+// They reach the broker by way of [Env.Serve] or [Env.StartRelay].
 func (e *Env) Add(events ...outbox.Event) {
 	e.t.Helper()
 	ctx := e.t.Context()

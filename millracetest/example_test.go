@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/millracetest"
 	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/service"
 )
 
 // This package has no TestMain, as a user's has none.
@@ -40,7 +41,23 @@ func TestReserveTakesEffectOnce(t *testing.T) {
 	env.RequireEvents("stock", reserved, reserved)
 }
 
+func register(svc *service.Service) error {
+	svc.Handle("reserve", "orders", reserve)
+	return nil
+}
+
 func TestOrderReachesTheStock(t *testing.T) {
+	t.Parallel()
+	env := millracetest.New(t, tables)
+	env.Serve(service.Config{Name: "inventory"}, register)
+
+	env.Add(outbox.Event{ID: "order-1", Topic: "orders", Payload: []byte("tea")})
+
+	env.WaitFor(func() bool { return env.Int(`SELECT free FROM stock`) == 9 })
+	env.RequireEvents("stock", outbox.Event{Headers: map[string]string{millrace.MetaCausationID: "order-1"}})
+}
+
+func TestOrderReachesTheStockOnARouterOfYourOwn(t *testing.T) {
 	t.Parallel()
 	env := millracetest.New(t, tables)
 	env.CreateTopics("orders", "stock")

@@ -34,6 +34,8 @@ type rig struct {
 	*broker
 	mode outbox.Mode
 	log  *journal
+	// driver, if set, has relays run on database/sql.
+	driver string
 	// busy: a relay or a transaction has been started, and may keep a new relay from streaming.
 	busy atomic.Bool
 }
@@ -80,7 +82,7 @@ func (r *rig) relay(publisher message.Publisher, cfg outbox.RelayConfig) (stop f
 		require.NoError(r.t, err)
 		cfg.WAL.Connection = around
 	}
-	relay, err := outbox.NewRelay(r.Pool, publisher, cfg)
+	relay, err := r.newRelay(publisher, cfg)
 	require.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)

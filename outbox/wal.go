@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,8 @@ func CheckWAL(ctx context.Context, pool *pgxpool.Pool, cfg RelayConfig) error {
 	if pool == nil {
 		return errors.New("outbox: WAL mode needs a pool")
 	}
-	source, err := wal.NewSource(pool, schema, wal.Config(cfg.WAL))
+	cfg.WAL.Connection = cmp.Or(cfg.WAL.Connection, pool.Config())
+	source, err := wal.NewSource(pg.Pgx(pool), schema, wal.Config(cfg.WAL))
 	if err == nil {
 		err = source.Check(ctx)
 	}
@@ -66,12 +68,12 @@ func CheckWAL(ctx context.Context, pool *pgxpool.Pool, cfg RelayConfig) error {
 }
 
 // source returns nil for a relay that polls.
-func (m Mode) source(pool *pgxpool.Pool, schema pg.Schema, cfg WALConfig) (*wal.Source, error) {
+func (m Mode) source(db pg.DB, schema pg.Schema, cfg WALConfig) (*wal.Source, error) {
 	switch Mode(strings.ToLower(setting.Trim(string(m)))) {
 	case "", ModePoll:
 		return nil, nil
 	case ModeWAL:
-		return wal.NewSource(pool, schema, wal.Config(cfg))
+		return wal.NewSource(db, schema, wal.Config(cfg))
 	}
 	return nil, fmt.Errorf("the Mode is %q, and must be %s or %s", m, ModePoll, ModeWAL)
 }

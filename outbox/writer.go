@@ -13,8 +13,16 @@ import (
 // Writer stores events in the caller's transaction. The zero value is ready to
 // use, and safe for concurrent use.
 type Writer struct {
-	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
+	// Schema is the PostgreSQL schema. If empty, it is the service's in a context that
+	// comes from package service, and otherwise millrace.DefaultSchema.
 	Schema string
+}
+
+func (w Writer) schema(ctx context.Context) (pg.Schema, error) {
+	if w.Schema == "" {
+		return parseSchema(cause.Schema(ctx))
+	}
+	return parseSchema(w.Schema)
 }
 
 // statementBytes keeps a statement far below PostgreSQL's limit of 1 GB.
@@ -24,7 +32,7 @@ const statementBytes = 64 << 20
 // 64 MB of events take one round trip, and no events take none. If one event is
 // invalid, none is stored.
 func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
-	schema, err := parseSchema(w.Schema)
+	schema, err := w.schema(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,7 +64,7 @@ func (w Writer) Add(ctx context.Context, tx Tx, events ...Event) (err error) {
 // Cancel takes back the delayed event with this id when tx commits. It reports
 // false if there is none, as when the event has already fallen due.
 func (w Writer) Cancel(ctx context.Context, tx Tx, id string) (bool, error) {
-	schema, err := parseSchema(w.Schema)
+	schema, err := w.schema(ctx)
 	if err != nil || !pg.IsText(id) {
 		return false, err
 	}

@@ -12,7 +12,7 @@ import (
 var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 
 // DriverArgs returns the arguments of one of Millrace's statements in the forms
-// that every database/sql driver takes: arrays and durations as text, and nil bytes as NULL.
+// that every database/sql driver takes: arrays and durations as text, and nil slices as NULL.
 func DriverArgs(args []any) ([]any, error) {
 	types, _ := typeMaps.Get().(*pgtype.Map)
 	defer typeMaps.Put(types)
@@ -25,16 +25,28 @@ func DriverArgs(args []any) ([]any, error) {
 			}
 		case time.Duration:
 			plain[i] = fmt.Sprint(arg.Microseconds(), " microseconds")
-		case []string, [][]byte, []int64, []bool, []*time.Time:
+		case []string, [][]byte, []int64, []bool, []time.Duration, []*time.Time:
 			array, _ := types.TypeForValue(arg)
 			text, err := types.Encode(array.OID, pgtype.TextFormatCode, arg, nil)
 			if err != nil {
 				return nil, fmt.Errorf("encode argument %d: %w", i+1, err)
 			}
-			plain[i] = string(text)
+			if text != nil {
+				plain[i] = string(text)
+			}
 		default:
 			plain[i] = arg
 		}
 	}
 	return plain, nil
+}
+
+// Int64s scans a bigint[] on any driver.
+type Int64s []int64
+
+// Scan implements sql.Scanner.
+func (a *Int64s) Scan(src any) error {
+	types, _ := typeMaps.Get().(*pgtype.Map)
+	defer typeMaps.Put(types)
+	return types.SQLScanner((*[]int64)(a)).Scan(src)
 }

@@ -19,7 +19,11 @@ type Batch struct {
 // statement is written for an index, so the planner is held to that.
 var pinPlans = &Statement{SQL: `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true), ` + Durable}
+	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true), ` + idleLimit + `, ` + Durable}
+
+// idleLimit is for database/sql, where a batch takes a round trip for each statement. It has
+// the server release the locks of a process that is paused or cut off between two of them.
+const idleLimit = `set_config('idle_in_transaction_session_timeout', '5s', true)`
 
 // Durable is a condition that is always true, and makes its transaction's commit wait
 // for the disk even where synchronous_commit is off. What follows a commit, such as an
