@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 
 func quickstart(t *testing.T, databaseURL string, brokers ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
-	cmd.Env = append(os.Environ(), actAsProgram+"=1", "DATABASE_URL="+databaseURL, "KAFKA_BROKERS="+strings.Join(brokers, ","))
+	cmd.Env = append(os.Environ(), actAsProgram+"=1", "MILLRACE_SCHEMA=", "MILLRACE_METRICS_LISTEN=0", "DATABASE_URL="+databaseURL, "KAFKA_BROKERS="+strings.Join(brokers, ","))
 	return cmd
 }
 
@@ -44,7 +44,7 @@ func TestEachRunShipsItsOrderOnce(t *testing.T) {
 		require.NoError(t, cmd.Process.Signal(os.Interrupt))
 		require.NoError(t, cmd.Wait())
 		id := env.Events("quickstart.orders")[run-1].Key
-		require.Equal(t, "placed order "+id+"\nshipping order "+id+"\n", out.String())
+		require.Equal(t, "placing order "+id+"\nshipping order "+id+"\n", out.String())
 	}
 	require.Equal(t, 2, env.Int(`SELECT count(*) FROM quickstart_orders WHERE shipments = 1`))
 }
@@ -53,5 +53,5 @@ func TestMissingAddressesAreExplained(t *testing.T) {
 	t.Parallel()
 	out, err := quickstart(t, "").CombinedOutput()
 	require.Error(t, err)
-	require.Contains(t, string(out), "Set DATABASE_URL and KAFKA_BROKERS")
+	require.Contains(t, string(out), "set DATABASE_URL and KAFKA_BROKERS; 'millrace dev' starts both")
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/service"
 )
 
 func main() {
@@ -64,26 +65,25 @@ func run(ctx context.Context, out io.Writer, handler func(context.Context, pgx.T
 		return err
 	}
 
-	once, err := middleware.New(box.Pool, middleware.Config{
-		Consumer: "bank",
-		Schema:   box.Schema,
-		Inbox:    inbox.Policy{MaxAttempts: 3, MinBackoff: 100 * time.Millisecond}, // the default tries for 20 minutes
-		Logger:   slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: brief})),
+	svc, err := service.New(ctx, service.Config{
+		Name:          box.Name("bank"),
+		Schema:        box.Schema,
+		Pool:          box.Pool,
+		Kafka:         kafka.PublisherConfig{Brokers: box.Brokers},
+		Consumer:      middleware.Config{Inbox: inbox.Policy{MaxAttempts: 3, MinBackoff: 100 * time.Millisecond}}, // the default tries for 20 minutes
+		MetricsListen: service.Off,
+		IgnoreSignals: true, // main has them, so that the sandbox is removed too
+		Logger:        slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: brief})),
 	})
 	if err != nil {
 		return err
 	}
-	sub, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: box.Brokers, Group: box.Name("bank")})
-	if err != nil {
-		return err
-	}
-	router := message.NewDefaultRouter(nil)
-	router.AddConsumerHandler("deposit", box.Name("deposits"), once.Subscriber(sub), once.Handle(handler))
+	svc.Handle("deposit", box.Name("deposits"), handler)
 
 	ctx, stop := context.WithTimeout(ctx, time.Minute)
 	defer stop()
 	parts, ctx := errgroup.WithContext(ctx)
-	parts.Go(func() error { return router.Run(ctx) })
+	parts.Go(func() error { return svc.Run(ctx) })
 	parts.Go(func() error {
 		defer stop()
 		return story{box, out}.tell(ctx)

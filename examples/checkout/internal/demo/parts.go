@@ -3,7 +3,6 @@ package demo
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,7 +12,6 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-go/millrace/examples/checkout/services/inventory"
 	"github.com/millrace-go/millrace/examples/checkout/services/notifications"
@@ -23,6 +21,7 @@ import (
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/kafka/wmkafka"
 	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/service"
 )
 
 var parts = []string{"orders", "inventory", "payments", "notifications", "relay"}
@@ -56,85 +55,70 @@ func (s shop) connectAndRun(ctx context.Context, part string, listener net.Liste
 		return err
 	}
 	defer pool.Close()
-	if part == "relay" {
-		return s.runRelay(ctx, pool)
-	}
-	inner, err := s.subscriber(part)
+	// outside is the card gateway's own database. It does not connect until it is used.
+	outside, err := s.Connect(ctx, connections["gateway"])
 	if err != nil {
 		return err
 	}
-	defer inner.Close()
-	sub := ownTopics{inner, s.Address}
+	defer outside.Close()
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: s.Brokers})
+	if err != nil {
+		return err
+	}
+	defer publisher.Close()
 
-	var router *message.Router
-	switch part {
-	case "orders":
-		return s.runOrders(ctx, pool, sub, listener)
-	case "inventory":
-		router, err = inventory.NewRouter(pool, s.Schema, sub)
-	case "notifications":
-		router, err = notifications.NewRouter(pool, s.Schema, sub)
-	case "payments":
-		var outside *pgxpool.Pool
-		if outside, err = s.Connect(ctx, connections["gateway"]); err != nil {
-			return err
-		}
-		defer outside.Close()
-		router, err = payments.NewRouter(pool, s.Schema, sub, gateway{outside, s.ChargeTimeout + 500*time.Millisecond, s.Chaos})
+	// A service on its own needs only Name. The rest keeps to this run's schema and topics, sends
+	// duplicates, and makes the relay a part that can be killed.
+	cfg := service.Config{
+		Name: part, Schema: s.Schema, Pool: pool,
+		Subscriber: s.subscriber, Publisher: repeater{publisher, s.Address},
+		NoRelay: part != "relay", Relay: outbox.RelayConfig{Lease: s.SessionTimeout},
+		MetricsListen: service.Off, IgnoreSignals: true,
 	}
+	if part == "orders" {
+		cfg.Listener = listener
+	}
+	svc, err := service.New(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	return router.Run(ctx)
+	defer svc.Close()
+	if err := s.register(svc, part, outside); err != nil {
+		return err
+	}
+	return svc.Run(ctx)
 }
 
-func (s shop) subscriber(part string) (message.Subscriber, error) {
-	if part != "notifications" {
-		return kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: s.Brokers, Group: s.Name(part), SessionTimeout: s.SessionTimeout})
+func (s shop) register(svc *service.Service, part string, outside *pgxpool.Pool) error {
+	switch part {
+	case "orders":
+		if s.Serve {
+			if err := addDashboard(svc, s.DashboardToken); err != nil {
+				return err
+			}
+		}
+		return orders.Register(svc, orders.Config{Customer: customer, ChargeTimeout: s.ChargeTimeout})
+	case "inventory":
+		return inventory.Register(svc)
+	case "notifications":
+		return notifications.Register(svc)
+	case "payments":
+		return payments.Register(svc, gateway{outside, s.ChargeTimeout + 500*time.Millisecond, s.Chaos})
+	}
+	return nil // the relay has no handlers
+}
+
+func (s shop) subscriber(handler, _ string, cfg kafka.SubscriberConfig) (message.Subscriber, error) {
+	cfg.Brokers, cfg.Group, cfg.SessionTimeout = s.Brokers, s.Name(cfg.Group), s.SessionTimeout
+	if handler != "notify" {
+		sub, err := kafka.NewSubscriber(cfg)
+		return ownTopics{sub, s.Address}, err
 	}
 	// This is watermill-kafka's own subscriber. The service cannot tell the difference.
 	settings := sarama.NewConfig()
 	settings.Consumer.Group.Session.Timeout, settings.Consumer.Group.Heartbeat.Interval = s.SessionTimeout, s.SessionTimeout/4
-	return wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: s.Brokers, Group: s.Name(part), Sarama: settings})
-}
-
-func (s shop) runRelay(ctx context.Context, pool *pgxpool.Pool) error {
-	pub, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: s.Brokers})
-	if err != nil {
-		return err
-	}
-	defer pub.Close()
-	relay, err := outbox.NewRelay(pool, repeater{pub, s.Address}, outbox.RelayConfig{Schema: s.Schema, Lease: s.SessionTimeout})
-	if err != nil {
-		return err
-	}
-	return relay.Run(ctx)
-}
-
-func (s shop) runOrders(ctx context.Context, pool *pgxpool.Pool, sub message.Subscriber, listener net.Listener) error {
-	service, err := orders.New(pool, sub, orders.Config{Schema: s.Schema, Customer: customer, ChargeTimeout: s.ChargeTimeout})
-	if err != nil {
-		return err
-	}
-	server := &http.Server{Handler: service.API, ReadTimeout: time.Minute}
-	running, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if s.Serve {
-		pages, handler, err := withDashboard(service.API, pool, s.Schema, s.DashboardToken)
-		if err != nil {
-			return err
-		}
-		server.Handler = handler
-		running.Go(func() error { return pages.Run(ctx) })
-	}
-	running.Go(func() error { return service.Router.Run(ctx) })
-	running.Go(func() error {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	})
-	return running.Wait()
+	sub, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: cfg.Brokers, Group: cfg.Group, Sarama: settings})
+	return ownTopics{sub, s.Address}, err
 }
 
 // customer stands in for authentication, and believes whatever it is told.

@@ -5,19 +5,16 @@ package inventory
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
 	"slices"
 	"strings"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/examples/checkout/services/contract"
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/saga"
+	"github.com/millrace-go/millrace/service"
 )
 
 // Tables creates the service's tables.
@@ -30,21 +27,11 @@ const Tables = `
 		sold     integer NOT NULL DEFAULT 0
 	)`
 
-// NewRouter returns the service. Millrace's tables are in schema, or in the default if it is empty.
-func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber) (*message.Router, error) {
-	commands, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "inventory", Schema: schema},
-		saga.Handle(contract.Reserve, reserve), saga.HandleUndo(contract.Release, release))
-	if err != nil {
-		return nil, err
-	}
-	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory", Schema: schema})
-	if err != nil {
-		return nil, err
-	}
-	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
-	commands.Register(router, sub)
-	router.AddConsumerHandler("sell", contract.OrderEvents, once.Subscriber(sub), once.Handle(sell))
-	return router, nil
+// Register adds the service's handlers.
+func Register(svc *service.Service) error {
+	svc.Participant(saga.ParticipantConfig{}, saga.Handle(contract.Reserve, reserve), saga.HandleUndo(contract.Release, release))
+	svc.Handle("sell", contract.OrderEvents, sell)
+	return nil
 }
 
 func reserve(ctx context.Context, tx pgx.Tx, items contract.Items) error {

@@ -5,16 +5,13 @@ package notifications
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/examples/checkout/services/contract"
 	"github.com/millrace-go/millrace/inbox"
-	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/service"
 )
 
 // Tables creates the service's tables.
@@ -27,15 +24,10 @@ const Tables = `
 		sent_at  timestamptz NOT NULL DEFAULT clock_timestamp()
 	)`
 
-// NewRouter returns the service. Millrace's tables are in schema, or in the default if it is empty.
-func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber) (*message.Router, error) {
-	once, err := middleware.New(pool, middleware.Config{Consumer: "notifications", Schema: schema})
-	if err != nil {
-		return nil, err
-	}
-	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
-	router.AddConsumerHandler("notify", contract.OrderEvents, once.Subscriber(sub), once.Handle(notify))
-	return router, nil
+// Register adds the service's handler.
+func Register(svc *service.Service) error {
+	svc.Handle("notify", contract.OrderEvents, notify)
+	return nil
 }
 
 // notify writes a row, which happens once. An email could be sent twice, unless

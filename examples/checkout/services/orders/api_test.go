@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/millrace-go/millrace/examples/checkout/services/orders"
 	"github.com/millrace-go/millrace/millracetest"
+	"github.com/millrace-go/millrace/service"
 )
 
 type api struct {
@@ -20,10 +23,12 @@ type api struct {
 
 func newAPI(t *testing.T) api {
 	env := millracetest.New(t, orders.Tables, `INSERT INTO prices VALUES ('tea', 650), ('yacht', 2000000000)`)
-	service, err := orders.New(env.Pool, env.Subscriber("orders"),
-		orders.Config{Customer: func(r *http.Request) string { return r.Header.Get("Customer") }})
+	served := env.Serve(service.Config{Name: "orders", NoRelay: true}, func(svc *service.Service) error {
+		return orders.Register(svc, orders.Config{Customer: func(r *http.Request) string { return r.Header.Get("Customer") }})
+	})
+	address, err := url.Parse(served.URL)
 	require.NoError(t, err)
-	return api{env, service.API}
+	return api{env, httputil.NewSingleHostReverseProxy(address)}
 }
 
 func (a api) call(customer, method, path, body string) *httptest.ResponseRecorder {

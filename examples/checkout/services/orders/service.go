@@ -2,18 +2,16 @@
 package orders
 
 import (
-	"log/slog"
 	"net/http"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace/dedup/httpkey"
 	"github.com/millrace-go/millrace/examples/checkout/services/contract"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
+	"github.com/millrace-go/millrace/service"
 )
 
 // Tables creates the service's tables.
@@ -32,23 +30,16 @@ const Tables = `
 		charge_id text
 	)`
 
-// Config is what the service needs besides its database and its subscriber.
+// Config is what the shop decides.
 type Config struct {
-	// Schema is where Millrace's tables are; the default if empty.
-	Schema string
 	// Customer returns the authenticated customer of a request, or "".
 	Customer func(*http.Request) string
 	// ChargeTimeout is how long an order waits for its payment; a minute if zero.
 	ChargeTimeout time.Duration
 }
 
-// Service has two parts, and both must be run.
+// Service is what the routes and the saga share.
 type Service struct {
-	// API serves POST /orders and GET /orders/{id}.
-	API http.Handler
-	// Router takes the other services' replies.
-	Router *message.Router
-
 	pool     *pgxpool.Pool
 	customer func(*http.Request) string
 	events   outbox.Writer
@@ -56,27 +47,15 @@ type Service struct {
 	sagas    *saga.Orchestrator
 }
 
-// New returns the service.
-func New(pool *pgxpool.Pool, sub message.Subscriber, cfg Config) (*Service, error) {
-	s := &Service{pool: pool, customer: cfg.Customer, events: outbox.Writer{Schema: cfg.Schema}}
+// Register adds the saga, and the routes POST /orders and GET /orders/{id}.
+func Register(svc *service.Service, cfg Config) (err error) {
+	s := &Service{pool: svc.Pool(), customer: cfg.Customer, events: svc.Outbox()}
 	s.checkout = s.define(cfg.ChargeTimeout)
-
-	var err error
-	s.sagas, err = saga.NewOrchestrator(pool,
-		saga.OrchestratorConfig{Consumer: "orders", ReplyTopic: contract.OrderReplies, Schema: cfg.Schema}, s.checkout)
+	s.sagas, err = svc.Orchestrator(saga.OrchestratorConfig{ReplyTopic: contract.OrderReplies}, s.checkout)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s.Router = message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
-	s.sagas.Register(s.Router, sub)
-
-	keys, err := httpkey.New(pool, httpkey.Config{Caller: cfg.Customer, Schema: cfg.Schema, MaxRequestBytes: 16 << 10})
-	if err != nil {
-		return nil, err
-	}
-	mux := http.NewServeMux()
-	mux.Handle("POST /orders", keys.Handle(s.place))
-	mux.HandleFunc("GET /orders/{id}", s.show)
-	s.API = mux
-	return s, nil
+	svc.Route("POST /orders", svc.Idempotent(httpkey.Config{Caller: cfg.Customer, MaxRequestBytes: 16 << 10}, s.place))
+	svc.Route("GET /orders/{id}", http.HandlerFunc(s.show))
+	return nil
 }

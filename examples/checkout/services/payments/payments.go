@@ -4,16 +4,13 @@ package payments
 import (
 	"context"
 	"errors"
-	"log/slog"
 
-	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/examples/checkout/services/contract"
 	"github.com/millrace-go/millrace/saga"
+	"github.com/millrace-go/millrace/service"
 )
 
 // Tables creates the service's tables.
@@ -37,22 +34,16 @@ type Gateway interface {
 // ErrDeclined is wrapped by a gateway's error when it has taken no money and never will.
 var ErrDeclined = errors.New("card declined")
 
-type service struct{ gateway Gateway }
+type cashier struct{ gateway Gateway }
 
-// NewRouter returns the service. Millrace's tables are in schema, or in the default if it is empty.
-func NewRouter(pool *pgxpool.Pool, schema string, sub message.Subscriber, gateway Gateway) (*message.Router, error) {
-	s := service{gateway}
-	commands, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "payments", Schema: schema},
-		saga.HandleCall(contract.Charge, s.charge), saga.HandleUndo(contract.Refund, s.refund))
-	if err != nil {
-		return nil, err
-	}
-	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
-	commands.Register(router, sub)
-	return router, nil
+// Register adds the service's handlers.
+func Register(svc *service.Service, gateway Gateway) error {
+	s := cashier{gateway}
+	svc.Participant(saga.ParticipantConfig{}, saga.HandleCall(contract.Charge, s.charge), saga.HandleUndo(contract.Refund, s.refund))
+	return nil
 }
 
-func (s service) charge(ctx context.Context, tx pgx.Tx, p contract.Payment) (contract.Receipt, error) {
+func (s cashier) charge(ctx context.Context, tx pgx.Tx, p contract.Payment) (contract.Receipt, error) {
 	// If this attempt dies after the call, the next has the same key and gets the same charge.
 	id, err := s.gateway.Charge(ctx, millrace.IdempotencyKey(ctx), saga.ID(ctx), p)
 	if errors.Is(err, ErrDeclined) {
@@ -64,7 +55,7 @@ func (s service) charge(ctx context.Context, tx pgx.Tx, p contract.Payment) (con
 	return contract.Receipt{ChargeID: id}, book(ctx, tx, p.Cents)
 }
 
-func (s service) refund(ctx context.Context, tx pgx.Tx, p contract.Payment, action saga.PastAction) error {
+func (s cashier) refund(ctx context.Context, tx pgx.Tx, p contract.Payment, action saga.PastAction) error {
 	// The gateway may have the money even though the charge's transaction never committed.
 	if err := s.gateway.Reverse(ctx, action.IdempotencyKey); err != nil || !action.Committed {
 		return err
