@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -66,8 +67,10 @@ func ExamplePublisher() {
 			http.Error(w, "send a Webhook-Id and a body of at most 1 MB", http.StatusBadRequest)
 			return
 		}
-		msg := message.NewMessageWithContext(r.Context(), r.Header.Get("Webhook-Id"), body)
-		msg.Metadata.Set(millrace.MetaKey, r.PathValue("account"))
+		account := r.PathValue("account")
+		id := url.PathEscape(account) + "/" + r.Header.Get("Webhook-Id") // two accounts may use the same id
+		msg := message.NewMessageWithContext(r.Context(), id, body)
+		msg.Metadata.Set(millrace.MetaKey, account)
 		if err := webhooks.Publish("webhooks", msg); err != nil {
 			http.Error(w, "try again", http.StatusServiceUnavailable)
 		}
@@ -86,7 +89,7 @@ func ExamplePublisher() {
 		mux.ServeHTTP(httptest.NewRecorder(), r)
 	}
 	fmt.Println(<-applied, <-applied)
-	// Output: paid refunded
+	// Output: account-7/paid account-7/refunded
 }
 
 // failPayments sends payments of one account to a handler that gives up on them.

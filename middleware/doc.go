@@ -1,9 +1,8 @@
 // Package middleware makes Watermill handlers take effect once.
 //
-// For each message it opens a transaction, claims the event's id in
-// processed_events, and hands the transaction to your handler. The claim, your
-// changes and the events you add commit together. A repeat finds the claim and is
-// acked without running the handler.
+// Each message gets a transaction that claims the event's id in processed_events. The
+// claim, your changes and the events you add commit together. A repeat is acked without
+// running the handler.
 //
 //	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
 //	router.AddConsumerHandler("reserve", "orders", once.Subscriber(sub), once.Handle(reserve))
@@ -14,8 +13,8 @@
 //
 // For handlers that you already have, and for cqrs processors, add
 // [Consumer.Middleware] to the router and take the transaction with [Handler] or
-// [InTx]. [Consumer.HandleBatch] takes many messages in one transaction. [NewSQL]
-// gives all of this with a *sql.Tx.
+// [InTx]. [Shared] and [Consumer.HandleBatch] put many messages in one transaction.
+// [NewSQL] gives all of this with a *sql.Tx.
 //
 // Only what goes through the transaction happens once. A call to anything else can
 // be repeated, so pass it the [millrace.IdempotencyKey].

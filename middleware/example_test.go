@@ -54,6 +54,59 @@ func Example() {
 	// an event for reserved
 }
 
+func ExampleShared() {
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	router, sub := newRouter()
+	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	reserve := func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+		_, err := tx.Exec(ctx, "UPDATE stock SET reserved = reserved + 1 WHERE sku = $1", string(msg.Payload))
+		return err
+	}
+
+	router.AddConsumerHandler("reserve", "orders", once.Subscriber(sub), once.Handle(reserve, middleware.Shared()))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", []byte("lamp")))
+	show(pool, "SELECT reserved || ' reserved' FROM stock")
+	// Output: 1 reserved
+}
+
+func ExampleConsumer_HandleLazy() {
+	pool, drop := testenv.ExampleDB(stockTable)
+	defer drop()
+	db := stdlib.OpenDBFromPool(pool)
+	defer db.Close()
+	router, sub := newRouter()
+	once, err := middleware.NewSQL(db, middleware.Config{Consumer: "inventory"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	askSupplier := func(context.Context, string) (int, error) { return 3, nil }
+
+	router.AddConsumerHandler("reserve", "orders", once.Subscriber(sub), once.HandleLazy(
+		func(ctx context.Context, begin func() (*sql.Tx, error), msg *message.Message) error {
+			count, err := askSupplier(ctx, millrace.IdempotencyKey(ctx))
+			if err != nil {
+				return err
+			}
+			tx, err := begin()
+			if err != nil {
+				return err
+			}
+			_, err = tx.ExecContext(ctx, "UPDATE stock SET reserved = reserved + $1", count)
+			return err
+		}))
+	defer start(router)()
+
+	publishTwice(sub, "orders", message.NewMessage("order-1", nil))
+	show(pool, "SELECT reserved || ' reserved' FROM stock")
+	// Output: 3 reserved
+}
+
 func ExampleHandler() {
 	pool, drop := testenv.ExampleDB(stockTable)
 	defer drop()
@@ -195,7 +248,7 @@ func ExampleConsumer_Handle_outsideCall() {
 		}
 		err := gateway.Charge(ctx, millrace.IdempotencyKey(ctx), order.Cents)
 		if errors.Is(err, errRateLimited) {
-			return inbox.RetryAfter(time.Minute, err)
+			return inbox.Snooze(time.Minute, err)
 		}
 		return err
 	}
