@@ -64,6 +64,9 @@ func (s *system) addPartitionsInOrder(ctx context.Context, _ fault) error {
 func (s *system) resetOffsets(ctx context.Context, _ fault) error {
 	s.stop(syscall.SIGKILL, consumers...)
 	for _, topic := range topics {
+		if topic == expressReplies {
+			continue // its group is the orchestrator's, which is still running
+		}
 		// The broker refuses until the group's members have timed out.
 		err := s.until(ctx, func() error {
 			starts, err := s.admin.ListStartOffsets(ctx, topic)
