@@ -31,7 +31,7 @@ var stockSagas = sagaKit{
 			}
 			return s.sendStock(ctx, tx, topics[0], id, "0", data)
 		}
-		return begin, s.serveStock(ctx, func(ctx context.Context, tx pgx.Tx, id, done string, _ []byte) error {
+		return s.inTransaction(begin), s.serveStock(ctx, func(ctx context.Context, tx pgx.Tx, id, done string, _ []byte) error {
 			var step int
 			var data []byte
 			err := tx.QueryRow(ctx, `UPDATE checkouts SET step = step + 1 WHERE id = $1 AND step = $2 RETURNING step, data`, id, done).Scan(&step, &data)

@@ -34,7 +34,7 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 		"bounds":   `^bounds/.*-ceiling`,
 		"metrics":  `^metrics/`,
 		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql|watermill-kafka|1ms-away)/`,
-		"saga":     `^saga/`,
+		"saga":     `^saga`,
 		"http":     `^http/`,
 	} {
 		t.Run(name, func(t *testing.T) {

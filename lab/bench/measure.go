@@ -63,6 +63,7 @@ const (
 	megabytes   unit = "MB"
 	roundTrips  unit = "round trips"
 	bytesPerRow unit = "B/row"
+	idleCPU     unit = "ms CPU/s"
 	// These are for each message.
 	processCPU  unit = "µs here"
 	postgresCPU unit = "µs in PostgreSQL"
