@@ -114,8 +114,10 @@ func TestEachPartWorksWithOnlyItsDocumentedGrants(t *testing.T) {
 	}))
 
 	book := saga.Command[string, saga.None]{Name: "book", Topic: "bookings"}
+	approved := saga.Signal[saga.None]{Name: "approved"}
 	trip := saga.Definition[string]{Name: "trip", Version: 1, Steps: []saga.Step[string]{
 		{Name: "plan", Do: saga.Local(func(context.Context, pgx.Tx, *string) error { return nil })},
+		{Name: "approve", Do: saga.Await[string](approved, nil), Timeout: time.Hour},
 		{Name: "book", Do: saga.Send(book, func(data string) string { return data })},
 	}}
 	home := logIn(t, db, "orchestrator")
@@ -129,7 +131,7 @@ func TestEachPartWorksWithOnlyItsDocumentedGrants(t *testing.T) {
 	db.Exec(t, `INSERT INTO millrace.saga_steps (key, expires_at, state) VALUES (gen_random_uuid(), '2001-01-01', 'done')`)
 	require.NoError(t, pgx.BeginFunc(ctx, home, func(tx pgx.Tx) error {
 		_, err := trip.Start(ctx, trips, tx, "1", "")
-		return err
+		return errors.Join(err, approved.Send(ctx, trips, tx, trip.Name, "1", saga.None{}))
 	}))
 
 	relay, err := outbox.NewRelay(logIn(t, db, "relay"), picky{broker}, outbox.RelayConfig{Retention: time.Second, Logger: log})

@@ -4,42 +4,47 @@ ALTER TABLE {schema}.sagas
     ADD COLUMN extension json,
     ADD COLUMN signals   jsonb; -- [{"name", "value"}], oldest first; a value is JSON in a string
 
--- sagas_save with the extension. A saga that has more signals than it was read with was
--- sent one by the transaction that saves it, and is due at once.
-CREATE FUNCTION {schema}.sagas_store(ids text[], names text[], statuses text[], watchers text[], dues bigint[], states text[], datas text[],
-    extensions text[], signals_read bigint[])
-RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
-DECLARE
-    r record;
+-- These two are for one saga, which makes them cheaper to start than sagas_lock and
+-- sagas_save. Their plans must not depend on the table having been empty.
+CREATE FUNCTION {schema}.saga_lock(id text, name text) RETURNS SETOF {schema}.sagas LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    FOR r IN SELECT *, CASE WHEN due >= 0 THEN due * interval '1 microsecond' END AS after
-             FROM unnest(ids, names, statuses, watchers, dues, states, datas, extensions, signals_read)
-                r(id, name, status, watcher, due, state, data, extension, signals) LOOP
-        UPDATE {schema}.sagas s
-           SET status = r.status, watcher = r.watcher, state = r.state::json, data = coalesce(nullif(r.data, '')::json, data),
-               extension = nullif(r.extension, '')::json,
-               status_at = CASE WHEN status = r.status THEN status_at ELSE clock_timestamp() END,
-               due_at = CASE WHEN jsonb_array_length(s.signals) > r.signals AND r.watcher <> '' THEN due_at ELSE started_at + r.after END,
-               wake_at = CASE WHEN watcher = r.watcher AND (wake_at < started_at + r.after OR jsonb_array_length(s.signals) > r.signals)
-                              THEN wake_at ELSE started_at + r.after END
-         WHERE id = r.id AND name = r.name;
-    END LOOP;
+    RETURN QUERY SELECT * FROM {schema}.sagas s WHERE s.id = $1 AND s.name = $2 FOR UPDATE;
+END $$;
+
+-- due is in microseconds from the saga's start, or negative for none. An empty data is
+-- unchanged. A saga that has more signals than it was read with was sent one by the
+-- transaction that stores it, and stays due.
+CREATE FUNCTION {schema}.saga_store(id text, name text, status text, watcher text, due bigint, state text, data text, extension text, signals_read bigint)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    after interval := CASE WHEN due >= 0 THEN due * interval '1 microsecond' END;
+BEGIN
+    UPDATE {schema}.sagas s
+       SET status = status, watcher = watcher, state = state::json, data = coalesce(nullif(data, '')::json, s.data),
+           extension = nullif(extension, '')::json,
+           status_at = CASE WHEN s.status = status THEN s.status_at ELSE clock_timestamp() END,
+           due_at = CASE WHEN s.watcher = watcher AND jsonb_array_length(s.signals) > signals_read THEN s.due_at ELSE s.started_at + after END,
+           wake_at = CASE WHEN s.watcher = watcher AND (s.wake_at < s.started_at + after OR jsonb_array_length(s.signals) > signals_read)
+                          THEN s.wake_at ELSE s.started_at + after END
+     WHERE s.id = id AND s.name = name;
 END $$;
 
 -- Sends a signal in the caller's transaction. It returns 'sent', 'repeat', 'moved on',
 -- 'unknown signal' or 'no such saga', and changes nothing unless it is the first.
-CREATE FUNCTION {schema}.signal(name text, id text, signal text, value json DEFAULT NULL) RETURNS text LANGUAGE plpgsql
+CREATE FUNCTION {schema}.signal(name text, id text, signal text, value json) RETURNS text LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 #variable_conflict use_variable
 DECLARE
     space      CONSTANT text := E' \t\r\n';
-    given      text := coalesce(value::text, 'null');
+    given      text := value::text;
     saga       record;
     last_value text;
     last_place bigint;
 BEGIN
-    IF octet_length(given) > 100000 THEN
+    IF given IS NULL THEN
+        RAISE 'signal refused: its value is NULL; give {} for a signal that has none' USING ERRCODE = 'null_value_not_allowed';
+    ELSIF octet_length(given) > 100000 THEN
         RAISE 'signal refused: its value takes % bytes, over the limit of 100000', octet_length(given) USING ERRCODE = 'invalid_parameter_value';
     END IF;
     name := btrim(name, space);

@@ -78,7 +78,11 @@ func (rs records) lock(schema pg.Schema, refs []ref) *pg.Statement {
 	for i, r := range refs {
 		ids[i], names[i] = r.id, r.name
 	}
-	return statement(schema, `SELECT `+recordColumns+` FROM {schema}.sagas_lock($1::text[], $2::text[])`, ids, names).Each(func(row pg.Row) error {
+	lock := statement(schema, `SELECT `+recordColumns+` FROM {schema}.saga_lock($1::text, $2::text)`, ids[0], names[0])
+	if len(refs) > 1 {
+		lock = statement(schema, `SELECT `+recordColumns+` FROM {schema}.sagas_lock($1::text[], $2::text[])`, ids, names)
+	}
+	return lock.Each(func(row pg.Row) error {
 		r, err := scanRecord(row)
 		if err == nil {
 			rs[ref{r.name, r.ID}] = r
@@ -97,7 +101,7 @@ func (r *record) missingRetry() time.Duration {
 	return min(max(r.now.Sub(r.statusAt)/8, time.Second), 5*time.Minute)
 }
 
-// schedule says who is to look at the saga next, and when, as sagas_store takes it.
+// schedule says who is to look at the saga next, and when, as saga_store takes it.
 func (r *record) schedule(retention time.Duration) (watcher string, due int64) {
 	switch {
 	case r.found.Finished:
@@ -135,6 +139,12 @@ func (rs records) save(schema pg.Schema, retention time.Duration) (*pg.Statement
 		states, datas = append(states, state), append(datas, data)
 		extensions, signals = append(extensions, extension), append(signals, int64(len(r.Signals)))
 	}
-	return statement(schema, `SELECT {schema}.sagas_store($1::text[], $2::text[], $3::text[], $4::text[], $5::bigint[],
-		$6::text[], $7::text[], $8::text[], $9::bigint[])`, ids, names, statuses, watchers, dues, states, datas, extensions, signals), nil
+	if len(rs) == 1 {
+		return statement(schema, `SELECT {schema}.saga_store($1::text, $2::text, $3::text, $4::text, $5::bigint, $6::text, $7::text, $8::text, $9::bigint)`,
+			ids[0], names[0], statuses[0], watchers[0], dues[0], states[0], datas[0], extensions[0], signals[0]), nil
+	}
+	return statement(schema, `SELECT count({schema}.saga_store(id, name, status, watcher, due, state, data, extension, signals))
+		FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::bigint[], $6::text[], $7::text[], $8::text[], $9::bigint[])
+			r(id, name, status, watcher, due, state, data, extension, signals)`,
+		ids, names, statuses, watchers, dues, states, datas, extensions, signals), nil
 }

@@ -54,13 +54,9 @@ func (s Signal[S]) Send(ctx context.Context, sagas Sagas, tx outbox.Tx, name, id
 }
 
 // Signal is [Signal.Send] in a transaction of its own, for a value that is JSON already.
-// An empty one is the zero value.
 func (s *Store) Signal(ctx context.Context, name, id, signal string, value json.RawMessage) error {
 	key, signal := typed(name, id), strings.TrimSpace(signal)
 	value = bytes.TrimSpace(bom.Trim(value))
-	if len(value) == 0 {
-		value = []byte("null")
-	}
 	err := json.Unmarshal(value, new(json.RawMessage))
 	if err != nil || !utf8.Valid(value) {
 		return key.wrap("send "+signal+" to", fmt.Errorf("its value is not JSON: %w", cmp.Or(err, errors.New("it is not UTF-8"))))

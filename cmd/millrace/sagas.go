@@ -131,11 +131,11 @@ func sagasShow() *cobra.Command {
 
 func sagasSignal() *cobra.Command {
 	cmd := operate(&cobra.Command{
-		Use: "signal NAME ID SIGNAL [JSON | -]", Short: "Send a saga a signal, such as an approval", Args: arguments(3, 4),
+		Use: "signal NAME ID SIGNAL {JSON | -}", Short: "Send a saga a signal, such as an approval", Args: arguments(4, 4),
 		Example: `  millrace sagas signal trip trip-7 approved.v1 '{"By": "ann", "OK": true}'` +
 			"\n  millrace sagas signal trip trip-7 approved.v1 - < approval.json",
 	}, func(ctx context.Context, op operation) (err error) {
-		value := []byte(strings.Join(op.args[3:], ""))
+		value := []byte(op.args[3])
 		if string(value) == "-" {
 			value, err = readSignal(op.cmd.InOrStdin())
 		}
