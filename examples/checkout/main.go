@@ -39,7 +39,7 @@ func main() {
 }
 
 func parseFlags() (opts demo.Options) {
-	flag.IntVar(&opts.Orders, "orders", 500, "how many orders to place after the four that are shown")
+	flag.IntVar(&opts.Orders, "orders", 500, "how many orders to place after the five that are shown")
 	flag.BoolVar(&opts.Chaos, "chaos", false, "run the services and the relay as processes, and kill them at random")
 	flag.BoolVar(&opts.Serve, "serve", false, "after the audit, keep the shop open for curl")
 	flag.StringVar(&opts.Listen, "listen", "", "the shop's `address` (default 127.0.0.1:8080 with --serve, and otherwise a free port)")

@@ -73,8 +73,9 @@ func TestDemoShowsEachFateAndThenServes(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, "--orders", "60", "--serve", "--listen", "127.0.0.1:0")
 	for _, line := range []string{
-		`order is confirmed`, `canceled \(out of stock: teapot\)`, `canceled \(card declined\)`, `canceled \(timed out\)`,
-		`\$13.00 charged, \$13.00 refunded`, `16 requests replayed, [1-9]\d* duplicates`, `PASS: each of 64 orders`,
+		`order is confirmed`, `canceled \(out of stock: teapot\)`, `canceled \(refused in review\)`,
+		`canceled \(card declined\)`, `canceled \(timed out\)`,
+		`\$13.00 charged, \$13.00 refunded`, `17 requests replayed, [1-9]\d* duplicates`, `PASS: each of 65 orders`,
 	} {
 		p.await(line)
 	}
@@ -110,7 +111,7 @@ func TestChaosEndsWithACleanAudit(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, "--orders", "200", "--chaos")
 	p.await(`5 processes killed`)
-	p.await(`PASS: each of 204 orders`)
+	p.await(`PASS: each of 205 orders`)
 	p.requireExit(0)
 }
 

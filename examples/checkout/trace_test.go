@@ -32,6 +32,7 @@ func TestEachOrderIsOneTraceFromItsRequestToItsNotification(t *testing.T) {
 	fates := [][]string{
 		{"do reserve.v1", "do charge.v1", "do confirm"},
 		{"do reserve.v1"},
+		{"do reserve.v1", "signaled", "undo release.v1"},
 		{"do reserve.v1", "do charge.v1", "undo release.v1"},
 		{"do reserve.v1", "do charge.v1", "timed out", "undo refund.v1", "undo release.v1"},
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -30,6 +31,9 @@ var checks = []check{
 	{"nobody was charged twice", `
 		SELECT format('order %s has %s charges', order_id, count(*)) FROM gateway_charges
 		WHERE order_id IS NOT NULL GROUP BY order_id HAVING count(*) > 1`},
+	{"no order that failed its review was charged", `
+		SELECT format('order %s is worth %s cents, and was charged', o.id, o.cents)
+		FROM orders o JOIN gateway_charges c ON c.order_id = o.id WHERE o.cents > ` + strconv.Itoa(refuseOver)},
 	{"confirmed orders are paid in full, and canceled ones cost nothing", balances(`gateway_charges WHERE NOT reversed`)},
 	{"the books of the payments service say the same", balances(`payments`)},
 	{"each order has one notification, and it is true", `

@@ -18,20 +18,21 @@ const (
 
 // Each statement spoils the tables, and breaks the one rule that starts with these words.
 var spoilers = map[string]string{
-	`DELETE FROM orders WHERE reason LIKE 'out of stock%'`:                                                          "each request",
-	`UPDATE sagas SET status = 'stuck' WHERE status = 'compensated'`:                                                "every order is final",
-	`UPDATE stock SET sold = sold + 1, free = free - 1 WHERE product = 'tea'`:                                       "the stock sold",
-	`UPDATE stock SET reserved = 1 WHERE product = 'tea'`:                                                           "no stock",
-	`UPDATE stock SET free = free + 1 WHERE product = 'tea'`:                                                        "no stock",
-	`UPDATE stock SET free = -1, received = sold - 1 WHERE product = 'tea'`:                                         "no stock",
-	`INSERT INTO gateway_charges (key, order_id, reversed) VALUES ('k', ` + aConfirmedOrder + `, true)`:             "nobody was charged twice",
-	`UPDATE gateway_charges SET reversed = false`:                                                                   "confirmed orders are paid",
-	`UPDATE gateway_charges SET reversed = true`:                                                                    "confirmed orders are paid",
-	`INSERT INTO gateway_charges (key, order_id, cents) VALUES ('k', gen_random_uuid(), 1)`:                         "confirmed orders are paid",
-	`INSERT INTO payments (order_id, cents) VALUES (` + aCanceledOrder + `, -1)`:                                    "the books",
-	`DELETE FROM notifications WHERE order_id = ` + aCanceledOrder:                                                  "each order has one notification",
-	`UPDATE notifications SET message = 'Your order is confirmed'`:                                                  "each order has one notification",
-	`INSERT INTO notifications (order_id, customer, message) SELECT order_id, customer, message FROM notifications`: "each order has one notification",
+	`DELETE FROM orders WHERE reason LIKE 'out of stock%'`:                                                               "each request",
+	`UPDATE sagas SET status = 'stuck' WHERE status = 'compensated'`:                                                     "every order is final",
+	`UPDATE stock SET sold = sold + 1, free = free - 1 WHERE product = 'tea'`:                                            "the stock sold",
+	`UPDATE stock SET reserved = 1 WHERE product = 'tea'`:                                                                "no stock",
+	`UPDATE stock SET free = free + 1 WHERE product = 'tea'`:                                                             "no stock",
+	`UPDATE stock SET free = -1, received = sold - 1 WHERE product = 'tea'`:                                              "no stock",
+	`INSERT INTO gateway_charges (key, order_id, reversed) VALUES ('k', ` + aConfirmedOrder + `, true)`:                  "nobody was charged twice",
+	`INSERT INTO gateway_charges (key, order_id, reversed) SELECT id, id, true FROM orders WHERE reason LIKE 'refused%'`: "no order that failed",
+	`UPDATE gateway_charges SET reversed = false`:                                                                        "confirmed orders are paid",
+	`UPDATE gateway_charges SET reversed = true`:                                                                         "confirmed orders are paid",
+	`INSERT INTO gateway_charges (key, order_id, cents) VALUES ('k', gen_random_uuid(), 1)`:                              "confirmed orders are paid",
+	`INSERT INTO payments (order_id, cents) VALUES (` + aCanceledOrder + `, -1)`:                                         "the books",
+	`DELETE FROM notifications WHERE order_id = ` + aCanceledOrder:                                                       "each order has one notification",
+	`UPDATE notifications SET message = 'Your order is confirmed'`:                                                       "each order has one notification",
+	`INSERT INTO notifications (order_id, customer, message) SELECT order_id, customer, message FROM notifications`:      "each order has one notification",
 }
 
 func TestAuditCatchesEachKindOfMismatch(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package demo is the scaffolding around the shop's services: it starts them, plays
-// the customers and the card gateway, injects faults, and audits the result.
+// the customers, the staff and the card gateway, injects faults, and audits the result.
 package demo
 
 import (
@@ -76,6 +76,7 @@ func Run(ctx context.Context, out io.Writer, opts Options) error {
 	for _, part := range parts {
 		running.Go(func() error { return run(ctx, part) })
 	}
+	running.Go(func() error { return d.review(ctx) })
 	running.Go(func() error {
 		err := d.play(ctx)
 		if d.shoppers.client.CloseIdleConnections(); err == nil {
@@ -109,7 +110,7 @@ func (d *demo) stockShelves(ctx context.Context) error {
 			return err
 		}
 	}
-	plenty := 1000 + 5*d.Orders
+	plenty := 1000 + 10*d.Orders
 	_, err := d.box.Pool.Exec(ctx, `
 		WITH shelf (product, cents, units) AS (
 			VALUES ('tea', 650, $1::int), ('coffee', 900, $1), ('honey', 725, $1), ('mug', 1200, $1), ('teapot', 3400, $2::int)
@@ -144,6 +145,7 @@ The shop is open until Ctrl-C. Place an order, repeat it, and follow its Locatio
   curl %[1]s/orders/ID
 
 Products: tea, coffee, honey, mug, teapot. Cards: declined, slow, and any other, which pays.
+An order over $500 is reviewed, and refused if it is over $800.
 
 The dashboard is at %[1]s/millrace?token=%[2]s
 `

@@ -31,8 +31,8 @@ func newProgress(out io.Writer, total int) *progress {
 
 func (p *progress) show(t tally, kills int) {
 	step := min(steps*t.ended()/p.total, steps)
-	line := fmt.Sprintf("  [%-*s] %d confirmed, %d no stock, %d declined, %d timed out",
-		steps, strings.Repeat("#", step), t.confirmed, t.outOfStock, t.declined, t.timedOut)
+	line := fmt.Sprintf("  [%-*s] %d confirmed, %d no stock, %d refused, %d declined, %d timed out",
+		steps, strings.Repeat("#", step), t.confirmed, t.outOfStock, t.refused, t.declined, t.timedOut)
 	if kills > 0 {
 		line += fmt.Sprintf(", %d killed", kills)
 	}

@@ -23,6 +23,7 @@ func (d *demo) showFates(ctx context.Context) error {
 	for _, req := range []orders.Request{
 		{Lines: []contract.Line{tea, mug}, Card: goodCard},
 		{Lines: []contract.Line{tea, {Product: "teapot", Quantity: d.teapots() + 1}}, Card: goodCard},
+		{Lines: []contract.Line{{Product: "mug", Quantity: 70}}, Card: goodCard},
 		{Lines: []contract.Line{mug}, Card: declinedCard},
 		{Lines: []contract.Line{tea}, Card: slowCard},
 	} {

@@ -26,9 +26,8 @@ import (
 
 var parts = []string{"orders", "inventory", "payments", "notifications", "relay"}
 
-// connections add up to about half of what PostgreSQL allows by default. A payment
-// keeps its connection while it waits for the gateway.
-var connections = map[string]int32{"orders": 8, "inventory": 4, "payments": 20, "notifications": 3, "relay": 3, "gateway": 4}
+// connections add up to about a quarter of what PostgreSQL allows by default.
+var connections = map[string]int32{"orders": 8, "inventory": 4, "payments": 4, "notifications": 3, "relay": 3, "gateway": 4}
 
 // shop is all that a part needs to start, in this process or another.
 type shop struct {

@@ -23,19 +23,20 @@ const (
 
 // tally is how far the shop has come.
 type tally struct {
-	confirmed, outOfStock, declined, timedOut, pending int
+	confirmed, outOfStock, refused, declined, timedOut, pending int
 	// unsettled counts what follows from an order's end and has yet to happen.
 	unsettled int
 }
 
-func (t tally) ended() int { return t.confirmed + t.outOfStock + t.declined + t.timedOut }
+func (t tally) ended() int { return t.confirmed + t.outOfStock + t.refused + t.declined + t.timedOut }
 
 func (d *demo) count(ctx context.Context) (t tally, err error) {
 	err = d.box.Pool.QueryRow(ctx, `SELECT count(*) FILTER (WHERE status = 'confirmed'), count(*) FILTER (WHERE reason LIKE 'out of stock%'),
+			count(*) FILTER (WHERE reason = 'refused in review'),
 			count(*) FILTER (WHERE reason = 'card declined'), count(*) FILTER (WHERE reason = 'timed out'), count(*) FILTER (WHERE status = 'pending'),
 			greatest(count(*) - (SELECT count(*) FROM notifications), 0)
 				+ (SELECT count(*) FROM stock WHERE reserved > 0) + (SELECT count(*) FROM outbox_pending)
-		FROM orders`).Scan(&t.confirmed, &t.outOfStock, &t.declined, &t.timedOut, &t.pending, &t.unsettled)
+		FROM orders`).Scan(&t.confirmed, &t.outOfStock, &t.refused, &t.declined, &t.timedOut, &t.pending, &t.unsettled)
 	return t, err
 }
 

@@ -35,7 +35,7 @@ func newShoppers(addr net.Addr) *shoppers {
 }
 
 // basket returns the nth order of the crowd. Its lines come in any order, and a third
-// of the baskets want one of the few teapots.
+// of the baskets want one of the few teapots. One in 25 is large enough for a review.
 func basket(n int) orders.Request {
 	req := orders.Request{Card: goodCard}
 	switch {
@@ -47,7 +47,9 @@ func basket(n int) orders.Request {
 	for _, i := range rand.Perm(4)[:1+rand.N(3)] {
 		req.Lines = append(req.Lines, contract.Line{Product: []string{"tea", "coffee", "honey", "mug"}[i], Quantity: 1 + rand.N(3)})
 	}
-	if rand.N(3) == 0 {
+	if n%25 == 7 {
+		req.Lines = []contract.Line{{Product: "mug", Quantity: 50 + n%2*20}} // approved and refused in turn
+	} else if rand.N(3) == 0 {
 		req.Lines[rand.N(len(req.Lines))] = contract.Line{Product: "teapot", Quantity: 1}
 	}
 	return req

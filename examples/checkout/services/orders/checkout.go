@@ -15,6 +15,17 @@ import (
 // SagaName is what the checkout sagas are stored under. Each has its order's id.
 const SagaName = "checkout"
 
+// LargeCents is the most that an order can be worth without a review.
+const LargeCents = 50_000
+
+// Reviewed is the signal that a large order waits for, with its stock held and its card not yet charged.
+var Reviewed = saga.Signal[Review]{Name: "reviewed.v1"}
+
+// Review is what the shop's staff make of a large order.
+type Review struct {
+	Approved bool `json:"approved"`
+}
+
 // order is the saga's data.
 type order struct {
 	Customer string          `json:"customer"`
@@ -27,6 +38,14 @@ type order struct {
 func (o order) items() contract.Items     { return contract.Items{Lines: o.Lines} }
 func (o order) payment() contract.Payment { return contract.Payment{Card: o.Card, Cents: o.Cents} }
 func (o *order) paid(r contract.Receipt)  { o.ChargeID = r.ChargeID }
+func (o order) isLarge() bool             { return o.Cents > LargeCents }
+
+func (o *order) reviewed(r Review) error {
+	if !r.Approved {
+		return saga.Reject("refused in review")
+	}
+	return nil
+}
 
 func (s *Service) define(chargeTimeout time.Duration) saga.Definition[order] {
 	return saga.Definition[order]{Name: SagaName, Version: 1, OnEnd: s.end, Steps: []saga.Step[order]{
@@ -35,6 +54,7 @@ func (s *Service) define(chargeTimeout time.Duration) saga.Definition[order] {
 			Do:   saga.Send(contract.Reserve, order.items),
 			Undo: saga.Send(contract.Release, order.items),
 		},
+		{Name: "review", If: order.isLarge, Do: saga.Await(Reviewed, (*order).reviewed), Timeout: 48 * time.Hour},
 		{
 			Name:        "charge",
 			Do:          saga.Call(contract.Charge, order.payment, (*order).paid),
