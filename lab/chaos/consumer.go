@@ -28,10 +28,10 @@ var (
 	errFirstTime   = errors.New("failed on purpose")
 )
 
-// consume runs every handler, the checkout sagas' orchestrator and the participant.
+// consume runs every handler, the orchestrator of checkouts and trips, and the participants.
 func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	subs := map[string]message.Subscriber{}
-	for _, topic := range []string{bulk, single, echo, growing, fragile, commands, replies} {
+	for _, topic := range []string{bulk, single, echo, growing, fragile, commands, tripCommands, replies} {
 		sub, err := p.subscriber(topic)
 		if err != nil {
 			return err
@@ -46,12 +46,16 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	if err != nil {
 		return err
 	}
-	orchestrator, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition)
+	orchestrator, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition, trip)
 	if err != nil {
 		return err
 	}
 	participant, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "chaos", Inbox: retries, Batch: &middleware.BatchConfig{}},
-		action("reserve"), undo("release"), action("charge"), undo("refund"))
+		action("reserve"), undo(command("release")), action("charge"), undo(command("refund")))
+	if err != nil {
+		return err
+	}
+	agent, err := saga.NewParticipant(pool, saga.ParticipantConfig{Consumer: "chaos", Inbox: retries}, tripHandlers()...)
 	if err != nil {
 		return err
 	}
@@ -59,6 +63,7 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	router := message.NewDefaultRouter(watermill.NewSlogLogger(slog.Default()))
 	orchestrator.Register(router, subs[replies])
 	participant.Register(router, subs[commands])
+	agent.Register(router, subs[tripCommands])
 	for _, topic := range []string{bulk, growing, echo} {
 		router.AddConsumerHandler(topic, topic, once.Subscriber(subs[topic]), once.HandleBatch(middleware.BatchConfig{Workers: 2},
 			func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {

@@ -22,7 +22,7 @@ var replyTopics = []string{replies, expressReplies}
 // the documented wire format. A reply that says its command came too late is no answer.
 func (s *system) replyTimes(ctx context.Context) (map[check.Step]time.Time, error) {
 	steps := map[string]check.Step{} // by token
-	err := s.readTopics(ctx, []string{commands}, func(_ *kgo.Record, headers map[string]string) {
+	err := s.readTopics(ctx, []string{commands, tripCommands}, func(_ *kgo.Record, headers map[string]string) {
 		id, _ := strconv.ParseInt(headers["saga_id"], 10, 64) // every saga's id is a number
 		steps[headers["saga_token"]] = check.Step{Saga: id, Name: headers[millrace.MetaType]}
 	})

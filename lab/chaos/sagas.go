@@ -93,11 +93,11 @@ func action(name string) saga.Handler {
 	})
 }
 
-func undo(name string) saga.Handler {
-	return saga.HandleUndo(command(name), func(ctx context.Context, tx pgx.Tx, o order, past saga.PastAction) error {
+func undo(cmd saga.Command[order, saga.None]) saga.Handler {
+	return saga.HandleUndo(cmd, func(ctx context.Context, tx pgx.Tx, o order, past saga.PastAction) error {
 		if !past.Committed {
 			return nil
 		}
-		return o.log(ctx, tx, name)
+		return o.log(ctx, tx, cmd.Name)
 	})
 }

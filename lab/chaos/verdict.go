@@ -107,6 +107,7 @@ func (s *system) judge(ctx context.Context) error {
 	report := check.Check(history, growing)
 	s.say("%d events committed, %d effects; %d sagas, of which %d completed and %d compensated, %d of them after a timeout",
 		len(history.Written), len(history.Effects), len(history.Sagas), report.Completed, report.Compensated, report.TimedOut)
+	s.say("%d of the sagas were trips, with parallel steps, a condition, a signal and a timer", report.Trips)
 	s.say("%d out of order on the topic that got partitions while in use, as is allowed", report.Excused)
 
 	var logs []byte

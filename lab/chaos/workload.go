@@ -11,12 +11,13 @@ const (
 	growing        = "growing" // gets partitions while in use, and so has no promise of order
 	fragile        = "fragile" // its handler calls the dependency
 	commands       = "commands"
+	tripCommands   = "trip-commands"
 	replies        = "replies"
 	expressReplies = "express-replies"
 )
 
 // Each topic has a consumer group of the same name.
-var topics = []string{bulk, single, echo, growing, fragile, commands, replies, expressReplies}
+var topics = []string{bulk, single, echo, growing, fragile, commands, tripCommands, replies, expressReplies}
 
 // Keys are numbered across topics.
 var keys = map[string]keyRange{
@@ -50,6 +51,7 @@ const tables = `
 	CREATE TABLE written (topic text, key int, id bigint, turn bigint);
 	CREATE TABLE effects (LIKE written, sent_at timestamptz, at timestamptz DEFAULT clock_timestamp());
 	CREATE TABLE saga_log (n bigint GENERATED ALWAYS AS IDENTITY, id bigint, what text);
+	CREATE INDEX ON saga_log (n) WHERE what = 'trip';
 	CREATE TABLE saga_dues (id bigint, step text, due timestamptz);
 	CREATE TABLE saga_timeouts (id bigint, step text, ended timestamptz);
 	CREATE TABLE samples (at timestamptz DEFAULT now(), name text, unit text, value float8);

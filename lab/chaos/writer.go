@@ -29,7 +29,7 @@ var errChangedMind = errors.New("rolled back on purpose")
 // write commits about p.Rate events a second. One transaction in 20 rolls back, and
 // one in 100 stays open for seconds after adding its events.
 func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
-	sagas, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition)
+	sagas, err := saga.NewOrchestrator(pool, checkout.config, checkout.definition, trip)
 	if err != nil {
 		return err
 	}
@@ -62,6 +62,7 @@ func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
 
 	perSecond := min(10, max(1, p.Rate/25))
 	each := p.Rate / perSecond
+	running.Go(func() { decideTrips(ctx, pool, sagas, time.Second/time.Duration(perSecond)) })
 	for tick := time.Tick(time.Second / time.Duration(perSecond)); ctx.Err() == nil; <-tick {
 		for _, share := range []struct {
 			topic string
@@ -77,6 +78,8 @@ func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
 				_, err := checkout.start(ctx, sagas, tx)
 				return err
 			})
+		} else if random.IntN(2) == 0 {
+			transact(func(tx pgx.Tx) error { return startTrip(ctx, sagas, tx) })
 		}
 	}
 	return nil

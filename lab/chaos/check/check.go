@@ -22,7 +22,7 @@ type Row struct {
 // History is all that a run committed.
 type History struct {
 	Written, Effects []Row
-	// Sagas holds what each saga did: "start", its actions, its undos and how it ended.
+	// Sagas holds what each saga did: "start" or "trip", its actions, its undos and how it ended.
 	Sagas    map[int64][]string
 	Timeouts []Timeout
 	// Replies holds when the broker first had the answer to each step.
@@ -57,6 +57,8 @@ type Report struct {
 	// Excused counts events out of order on the topic that has no promise of order.
 	Excused                int
 	Completed, Compensated int
+	// Trips counts those of them that fork and wait.
+	Trips int
 	// TimedOut counts the sagas that were right to time out.
 	TimedOut int
 }
@@ -102,7 +104,7 @@ func Check(h History, unorderedTopic string) Report {
 		r.saga(id, h.Sagas[id])
 	}
 	for _, t := range h.Timeouts {
-		r.timeout(t, h.Replies)
+		r.timeout(t, h)
 	}
 	for _, spell := range h.Spells {
 		for _, stall := range spell.Stalls() {
@@ -116,6 +118,10 @@ func Check(h History, unorderedTopic string) Report {
 }
 
 func (r *Report) saga(id int64, did []string) {
+	if len(did) > 0 && did[0] == "trip" {
+		r.trip(id, did)
+		return
+	}
 	switch story := strings.Join(did, " "); story {
 	case "start reserve charge confirm completed":
 		r.Completed++

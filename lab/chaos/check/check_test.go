@@ -49,6 +49,29 @@ func TestASagaMustEndOnceWithAllOrNothing(t *testing.T) {
 	}
 }
 
+func TestATripMustEndOnceWithAllOrNothing(t *testing.T) {
+	t.Parallel()
+	for story, want := range map[string]check.Kind{
+		"trip hotel signal flight ticket completed signal":  "",
+		"trip hotel flight unflight unhotel compensated":    "",
+		"trip aborted compensated":                          "",
+		"trip hotel flight signal":                          check.Unfinished,
+		"trip hotel flight ticket completed":                check.Unbalanced,
+		"trip hotel flight signal aborted ticket completed": check.Unbalanced,
+		"trip hotel signal ticket flight completed":         check.Unbalanced,
+		"trip hotel flight car signal ticket completed":     check.Unbalanced,
+		"trip hotel flight unhotel compensated":             check.Unbalanced,
+		"trip unhotel hotel compensated":                    check.Unbalanced,
+		"trip hotel unhotel unhotel compensated":            check.Unbalanced,
+	} {
+		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}, ""))
+	}
+	requireOnly(t, check.Impatient, check.Check(check.History{
+		Sagas:    map[int64][]string{1: {"trip", "signal", "compensated"}},
+		Timeouts: []check.Timeout{{Step: check.Step{Saga: 1, Name: "approve"}}},
+	}, ""))
+}
+
 func TestASagaMayTimeOutOnlyPastItsDeadlineAndWithoutAReplyInTime(t *testing.T) {
 	t.Parallel()
 	due := time.Unix(1_000, 0)

@@ -1,6 +1,9 @@
 package check
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Step names one step of one saga.
 type Step struct {
@@ -18,10 +21,12 @@ type Timeout struct {
 // clockSlack covers the rounding of the broker's times, and small steps of the clock.
 const clockSlack = 50 * time.Millisecond
 
-func (r *Report) timeout(t Timeout, replies map[Step]time.Time) {
+func (r *Report) timeout(t Timeout, h History) {
 	due := t.Due.Add(-clockSlack)
-	replied, ok := replies[t.Step]
+	replied, ok := h.Replies[t.Step]
 	switch {
+	case t.Name == "approve" && slices.Contains(h.Sagas[t.Saga], "signal"):
+		r.add(Impatient, "saga %d: its signal had been taken", t.Saga)
 	case ok && replied.Before(due):
 		r.add(Impatient, "saga %d: %s was answered with %v to spare", t.Saga, t.Name, t.Due.Sub(replied))
 	case t.Ended.Before(due):
