@@ -47,6 +47,9 @@ func (d *driver) receive(in input) error {
 		if err := d.settle(); err != nil {
 			return err
 		}
+		// A release that knows no reports holds one as an expired reply, and it must not
+		// pass for a sign that the participant's clock is ahead.
+		r.Retrying = r.Verdict == expired
 		d.apply(r)
 	}
 	if err := d.settle(); err != nil {
@@ -152,7 +155,7 @@ func (s *state) hold(in input, now time.Duration, missing string) {
 	}
 	r, isReply := in.(reply)
 	isRepeat := func(held reply) bool { return held.token == r.token && held.Verdict == r.Verdict }
-	if isReply && !r.Retrying && !slices.ContainsFunc(s.Held, isRepeat) {
+	if isReply && !slices.ContainsFunc(s.Held, isRepeat) {
 		s.Held = append(s.Held, r)
 	}
 }

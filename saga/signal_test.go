@@ -39,9 +39,9 @@ func (s *shop) sendInSQL(id, signal, value string) (result string) {
 	return result
 }
 
-func (s *shop) at(id, step string) saga.Info {
+func (s *shop) at(id, step string) {
 	s.Helper()
-	return s.until(id, func(info saga.Info) bool { return info.Current == step && !info.Deadline.IsZero() })
+	s.until(id, func(info saga.Info) bool { return info.Current == step && !info.Deadline.IsZero() })
 }
 
 func kinds(info saga.Info, step string) (all []saga.EntryKind) {
@@ -236,13 +236,20 @@ func TestAnOlderOrchestratorHoldsASagaOfANewKindAndLosesNothing(t *testing.T) {
 	require.False(t, slices.Equal([]string{"both", "a", "b", "wait"}, stored))
 
 	stop := s.orchestrate(plain)
-	s.answer(next("a"), "ok", `"a"`)
-	s.await("1", saga.Waiting)
+	a := next("a")
+	s.answer(a, "expired", "a report, as it is held")
+	s.eventually("the report is held", func() bool { return s.home.Int(t, `SELECT count(state -> 'held') FROM {schema}.sagas`) == 1 })
+	s.answer(a, "ok", `"a"`)
+	s.eventually("the reply is held", func() bool {
+		return s.home.Int(t, `SELECT json_array_length(state -> 'held') FROM {schema}.sagas`) == 2
+	})
 	stop()
 	s.home.Exec(t, `SELECT {schema}.sagas_save(ARRAY[id], ARRAY[name], ARRAY[status], ARRAY[watcher], '{0}', ARRAY[(state::jsonb - 'routes')::text], '{""}')
 		FROM {schema}.sagas`)
 
 	s.orchestrate(trip)
 	s.answer(next("una"), "ok", "")
-	require.Equal(t, "declined", s.await("1", saga.Compensated).Reason)
+	info := s.await("1", saga.Compensated)
+	require.Equal(t, "declined", info.Reason)
+	require.Equal(t, []saga.EntryKind{saga.Sent, saga.Failed, saga.Done, saga.UndoSent, saga.Undone}, kinds(info, "a"))
 }
