@@ -7,7 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/dedup/httpkey"
@@ -60,4 +62,39 @@ func TestRequestsSucceedOnceNewConnectionsCanWrite(t *testing.T) {
 	require.NoError(t, err)
 	requireProblem(t, post(h, "k", "a book"), http.StatusServiceUnavailable, "Repeat it")
 	requireFirst(t, post(h, "k", "a book"))
+}
+
+func TestARequestWithoutAKeyIsNotRunAgainOnceItMayHaveCommitted(t *testing.T) {
+	t.Parallel()
+	db, _ := testenv.PrivateDB(t)
+	s := shopIn(t, db)
+	s.Exec(t, `ALTER TABLE {schema}.orders DROP CONSTRAINT orders_body_key`)
+	cfg := db.Pool.Config()
+	cfg.MaxConns = 2
+	pool, err := pgxpool.NewWithConfig(t.Context(), cfg)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	keys, err := httpkey.New(pool, s.config(httpkey.Config{Optional: true}))
+	require.NoError(t, err)
+	others, err := httpkey.New(pool, s.config(httpkey.Config{Optional: true}))
+	require.NoError(t, err)
+
+	// A slow request has one connection, so the order gets the last on loan.
+	holding, release := make(chan struct{}), make(chan struct{})
+	go post(others.Handle(func(http.ResponseWriter, *http.Request, pgx.Tx) error {
+		close(holding)
+		<-release
+		return nil
+	}), "", "")
+	<-holding
+	db.SetStandby(t, "absent")
+	answered := make(chan int, 1)
+	go func() { answered <- post(keys.Handle(s.place), "", "a book").Code }()
+	// The loan is taken back while COMMIT waits for the standby, which makes the order visible.
+	assert.Eventually(t, func() bool { return s.orders() == 1 }, 30*time.Second, 10*time.Millisecond)
+	db.SetStandby(t, "")
+	close(release)
+	status := <-answered
+	require.Equal(t, 1, s.orders())
+	require.Equal(t, http.StatusServiceUnavailable, status)
 }

@@ -55,8 +55,12 @@ func (h handler) try(req *request, patient bool) (_ *response, err error) {
 		Opening: func(mark int64) *pg.Statement { return h.claim(req, mark).Count(&claimed) },
 		Patient: patient,
 	})
+	var mayHaveCommitted bool
 	defer func() {
 		cause, lost := context.Cause(ctx), tx.Close()
+		if mayHaveCommitted && req.key == "" {
+			cause = nil // it would have the request run again, with no key to stop a second effect
+		}
 		if err != nil && lost {
 			err = errors.Join(errDatabase, cause, err)
 		}
@@ -80,6 +84,7 @@ func (h handler) try(req *request, patient bool) (_ *response, err error) {
 		// A handler whose connection was taken back may have answered anything.
 		return res, cmp.Or(context.Cause(ctx), err)
 	}
+	mayHaveCommitted = ctx.Err() == nil
 	return res, h.commit(tx, req, res)
 }
 
