@@ -67,13 +67,15 @@ func (l *logBuffer) Write(p []byte) (int, error) {
 
 func (l *logBuffer) use(cfg *middleware.Config) { cfg.Logger = slog.New(slog.NewTextHandler(l, nil)) }
 
+func (l *logBuffer) has(text string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Contains(l.text.String(), text)
+}
+
 func (l *logBuffer) await(t *testing.T, text string) {
 	t.Helper()
-	require.Eventually(t, func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return strings.Contains(l.text.String(), text)
-	}, patience, 5*time.Millisecond, "the log never said %q", text)
+	require.Eventually(t, func() bool { return l.has(text) }, patience, 5*time.Millisecond, "the log never said %q", text)
 }
 
 func TestOutsideCallsHoldNoConnection(t *testing.T) {

@@ -42,6 +42,10 @@ CREATE FUNCTION {schema}.look_up(consumer text, handler text, ids text[], lanes 
 RETURNS TABLE (kind text, n bigint, a bigint, b bigint, c bigint, at timestamptz) LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
+    -- A standby or a demoted primary may lack a lane, and would let a message overtake it.
+    IF current_setting('transaction_read_only')::boolean THEN
+        RAISE read_only_sql_transaction USING MESSAGE = 'cannot look events up on a server that is read-only';
+    END IF;
     RETURN QUERY
     SELECT 'claimed', e.i, p.fingerprint, NULL::bigint, NULL::bigint, p.event_time
     FROM unnest(ids) WITH ORDINALITY e(id, i), LATERAL (
