@@ -133,7 +133,7 @@ func (t *lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 		return failedBatch{err}
 	}
 	defer t.tx.endCall()
-	return conn.SendBatch(ctx, b)
+	return watchedBatch{conn.SendBatch(ctx, b), t.tx}
 }
 
 func (t *lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {

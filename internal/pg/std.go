@@ -95,6 +95,13 @@ func (t *stdTx) onPgx(fn func(*pgconn.PgConn)) {
 	})
 }
 
+// awaitDriver returns once the driver is in no call, since database/sql makes one at a time.
+func (t *stdTx) awaitDriver() {
+	// Raw dereferences nil if the connection is closed just as it begins.
+	defer func() { _ = recover() }()
+	_ = t.conn.Raw(func(any) error { return nil })
+}
+
 func (t *stdTx) Send(ctx context.Context, statements ...*Statement) error {
 	for _, s := range statements {
 		if err := t.send(ctx, s); err != nil {

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/millrace-go/millrace/internal/slots"
 )
 
@@ -64,6 +67,7 @@ func (s *sharing) watch() {
 	var suspects []*slots.Hold[*HandlerTx]
 	for _, hold := range holds {
 		t, age := hold.Owner, time.Since(hold.Since)
+		t.noticeDriverCall()
 		switch call := t.call.Load(); {
 		case hold == loan && age > slots.MaxLoan:
 			t.Revoke(ErrGaveWay)
@@ -79,18 +83,59 @@ func (s *sharing) watch() {
 	}
 }
 
-// unansweredFor returns how long a transaction has been waiting for the server. Statements
-// on a *sql.Tx cannot be seen, so such a handler is taken to be waiting all the time.
+// unansweredFor returns how long a transaction has been waiting for the server.
 func unansweredFor(hold *slots.Hold[*HandlerTx]) time.Duration {
 	call := hold.Owner.call.Load()
-	_, seen := hold.Owner.share.db.(pgxDB)
-	switch {
-	case call != nil && call.kind != connecting:
-		return time.Since(call.since)
-	case call == nil && !seen:
-		return time.Since(hold.Since)
+	if call == nil || call.kind == connecting {
+		return 0
 	}
-	return 0
+	return time.Since(call.since)
+}
+
+// noticeDriverCall records a call for as long as database/sql's driver stays in the one that
+// it is in, if any. A handler's statements on a *sql.Tx cannot be seen in any other way.
+func (t *HandlerTx) noticeDriverCall() {
+	t.mu.Lock()
+	conn, onStd := t.conn.(*stdTx)
+	t.mu.Unlock()
+	noticed := &call{handlersCall, time.Now()}
+	if !onStd || !t.call.CompareAndSwap(nil, noticed) {
+		return
+	}
+	go func() {
+		conn.awaitDriver()
+		t.call.CompareAndSwap(noticed, nil)
+	}()
+}
+
+// watchedBatch records the waits for a batch, which pgx makes only when results are read.
+type watchedBatch struct {
+	pgx.BatchResults
+	tx *HandlerTx
+}
+
+func (b watchedBatch) Exec() (pgconn.CommandTag, error) {
+	b.tx.beginCall(handlersCall)
+	defer b.tx.endCall()
+	return b.BatchResults.Exec()
+}
+
+func (b watchedBatch) Query() (pgx.Rows, error) {
+	b.tx.beginCall(handlersCall)
+	defer b.tx.endCall()
+	return b.BatchResults.Query()
+}
+
+func (b watchedBatch) QueryRow() pgx.Row {
+	b.tx.beginCall(handlersCall)
+	defer b.tx.endCall()
+	return b.BatchResults.QueryRow()
+}
+
+func (b watchedBatch) Close() error {
+	b.tx.beginCall(handlersCall)
+	defer b.tx.endCall()
+	return b.BatchResults.Close()
 }
 
 func (t *HandlerTx) revokeSilent() {
@@ -132,8 +177,7 @@ func askAbout(suspects []*slots.Hold[*HandlerTx], contended bool) {
 	for i, hold := range suspects {
 		t := hold.Owner
 		state, present := states[t.mark]
-		// A server that is idle is only at odds with a call that is known to be under way.
-		cutOff := !present || state.idle && t.call.Load() != nil
+		cutOff := !present || state.idle
 		switch {
 		case state.blocked && contended:
 			t.Revoke(ErrGaveWay)
