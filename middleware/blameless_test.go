@@ -85,3 +85,18 @@ func TestACommitThatOutlastsATimeoutIsNotTakenForAFailure(t *testing.T) {
 	require.Contains(t, letter.Error, "ERROR: refused")
 	require.Equal(t, []string{"committed"}, r.effects())
 }
+
+func TestAFirstStatementOnACancelledContextIsTheHandlersFailure(t *testing.T) {
+	eachDriver(t, func(t *testing.T, r *rig) {
+		r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+			ctx, cancel := context.WithCancel(ctx)
+			cancel() // as an errgroup does in Wait
+			return r.effect(ctx, tx, m)
+		})
+		go r.source.deliver(msg("k", "a"))
+		r.until(`EXISTS (SELECT FROM {schema}.inbox)`)
+		letter := r.deadLetter()
+		require.Equal(t, 3, letter.Attempts)
+		require.Contains(t, letter.Error, "context canceled")
+	})
+}

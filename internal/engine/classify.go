@@ -24,6 +24,10 @@ func (r *run) classify(end ending) result {
 		return result{outcome: gaveWay, err: end.cause}
 	case timedOut && r.mayHaveBeenCrowded(end):
 		return result{outcome: crowded, err: end.err}
+	case errors.Is(end.openErr, context.Canceled) && end.cause == nil && !r.connectFirst:
+		// The handler has cancelled its first statement, and the claim with it. In a run that
+		// connects first, that is a failure of its own.
+		return result{outcome: crowded, err: end.err}
 	case end.openErr != nil && (!timedOut || r.connectFirst):
 		return databaseResult(fmt.Errorf("middleware: claim the event: %w", errors.Join(end.cause, end.openErr)))
 	case pg.Conflict(end.err):

@@ -24,7 +24,8 @@ const (
 
 	// interrupted: it was cancelled, or not run after all.
 	interrupted
-	// crowded: it ran out of time, perhaps only from waiting for a connection or a claim.
+	// crowded: it ran out of time, perhaps only from waiting for a connection or a claim,
+	// or the handler cancelled that wait.
 	crowded
 	// gaveWay: its connection was taken back for others.
 	gaveWay
