@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/inbox"
@@ -89,6 +91,23 @@ func TestAnOutageOfWhatAHandlerCallsSpendsNoAttemptsAndHealsInOrder(t *testing.T
 		up.Store(true)
 		r.awaitInOrder(messages)
 	})
+}
+
+func TestAnOutageOfAnotherDatabaseOpensTheBreaker(t *testing.T) {
+	r := pgxRig(t)
+	const keys = 20
+	var log logBuffer
+	var up atomic.Bool
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		if !up.Load() {
+			return &pgconn.PgError{Code: pgerrcode.CannotConnectNow}
+		}
+		return r.effect(ctx, tx, m)
+	}, log.use, func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 2 })
+	r.deliverEach(numbered("", keys)...)()
+	require.True(t, log.has("handler fails for every key"))
+	up.Store(true)
+	r.awaitInOrder(keys)
 }
 
 func TestARunOfBadMessagesDoesNotStopTheGoodOnesBehindIt(t *testing.T) {

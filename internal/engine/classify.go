@@ -60,7 +60,9 @@ func (h *handler) tellBreaker(first *Delivery, r result) (open bool) {
 	if r.outcome == tookEffect && h.breaker.succeeded(now) {
 		h.log.Info("handler has succeeded again, and resumes")
 	}
-	if r.outcome == failed && r.groupSize == 1 && first.sub != nil && !retry.IsPermanent(r.err) {
+	// Losses that come to count as an attempt may be those of another database, which the handler calls.
+	counts := r.outcome == failed || r.outcome == connectionLost && first.history.losses >= maxLosses
+	if counts && r.groupSize == 1 && first.sub != nil && !retry.IsPermanent(r.err) {
 		since := now
 		if first.stored != nil && first.stored.Failed {
 			since = first.stored.storedAt
