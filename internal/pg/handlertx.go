@@ -65,7 +65,7 @@ type Setup struct {
 
 // Marked returns a condition that is always true, given the placeholder for the mark.
 func Marked(placeholder string) string {
-	return `(SELECT pg_try_advisory_xact_lock_shared(` + placeholder + `::bigint) IS NOT NULL)`
+	return `pg_try_advisory_xact_lock_shared(` + placeholder + `::bigint) IS NOT NULL`
 }
 
 // Begin returns a transaction that has no connection yet, and a context for the handler.

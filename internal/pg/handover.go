@@ -29,6 +29,9 @@ const (
 	maxPassedFor = 100 * time.Millisecond
 	// Only a handler that holds connections for less than quickHold is passed one.
 	quickHold = 50 * time.Millisecond
+	// Connections are passed on for spareFor after the pool was seen to have one to spare.
+	// That outlasts a look-up's use of the spare one.
+	spareFor = 10 * time.Millisecond
 	// maxAnswerWait is how long a transaction waits to hear of its COMMIT.
 	maxAnswerWait = time.Second
 )
@@ -81,9 +84,17 @@ func (t *HandlerTx) mayPass(conn *pgxTx) bool {
 		return false
 	}
 	// The pool's other users get a turn only when a connection goes back to it.
-	stat := pool.Stat()
-	return stat.AcquiredConns() < stat.MaxConns()
+	now := time.Since(processStart)
+	if now < time.Duration(t.share.spareUntil.Load())-spareFor/2 {
+		return true
+	}
+	if stat := pool.Stat(); stat.AcquiredConns() < stat.MaxConns() {
+		t.share.spareUntil.Store(int64(now + spareFor))
+	}
+	return now < time.Duration(t.share.spareUntil.Load())
 }
+
+var processStart = time.Now()
 
 // await returns the COMMIT's error, which wraps [ErrUnanswered] unless the server refused it.
 func (h *handover) await() error {

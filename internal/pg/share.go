@@ -21,6 +21,8 @@ type sharing struct {
 	watching atomic.Bool
 	// asking is set while the server is being asked about transactions.
 	asking atomic.Bool
+	// spareUntil is the time since processStart until which connections may be passed on.
+	spareUntil atomic.Int64
 }
 
 var sharings sync.Map // weak.Pointer to a pool → *sharing

@@ -33,7 +33,7 @@ var (
 
 	claimManySQL = insertClaims + `SELECT $1, $2, id, at, fingerprint, nullif(place, ''), ` + expiry("at", "place", "$3::interval") + `
 		FROM unnest($5::text[], $6::timestamptz[], $7::bigint[], $8::text[]) e(id, at, fingerprint, place)
-		WHERE ` + pg.Durable + ` AND ` + pg.Marked("$4")
+		WHERE ` + pg.Durable + ` AND (SELECT ` + pg.Marked("$4") + `)`
 )
 
 // Claim returns the statement that claims events which [Queue.LookUp] found to be new. It
