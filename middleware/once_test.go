@@ -291,8 +291,8 @@ type roundTrips struct {
 	atomic.Int64
 	// everything: it counts not only those made for a message.
 	everything bool
-	// polls counts those that ask what the inbox has due.
-	polls atomic.Int64
+	// polls counts those that ask what the inbox has due, and lookUps those that ask about messages.
+	polls, lookUps atomic.Int64
 }
 
 type countedKey struct{}
@@ -312,6 +312,9 @@ func (c *roundTrips) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.
 	for _, query := range data.Batch.QueuedQueries {
 		if strings.Contains(query.SQL, "WITH RECURSIVE hop") {
 			c.polls.Add(1)
+		}
+		if strings.Contains(query.SQL, ".look_up(") {
+			c.lookUps.Add(1)
 		}
 	}
 	return c.count(ctx)

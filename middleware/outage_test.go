@@ -12,6 +12,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
@@ -200,5 +201,29 @@ func TestSharedAndBatchHandlersTakeRunsOfOneKeyInOrder(t *testing.T) {
 				require.Less(t, r.Int(t, `SELECT count(DISTINCT transaction) FROM {schema}.effects`), int64(messages/4))
 			})
 		}
+	}
+}
+
+func TestABusyKeySharesItsLookUpsAndStillMeetsItsRepeatsAndFailures(t *testing.T) {
+	t.Parallel()
+	const messages = 400
+	for name, keys := range map[string]int{"one key": 1, "no keys": 0} {
+		t.Run(name, func(t *testing.T) {
+			r := pgxRig(t)
+			var trips roundTrips
+			r.driver = onPgxWith(func(cfg *pgx.ConnConfig) { cfg.Tracer = &trips })
+			var runs atomic.Int64
+			once, backlog := r.once(), overKeys(messages, keys)
+			r.consumeBacklog(once, once.Handle(r.effectThen(func(ctx context.Context, m *message.Message) error {
+				if keys > 0 && m.UUID == "390" && middleware.Attempt(ctx) < 3 {
+					return errBroken
+				}
+				runs.Add(1)
+				return nil
+			})), 0, slices.Insert(backlog, 100, backlog[3], backlog[98], backlog[99]))
+			r.awaitInOrder(messages)
+			require.EqualValues(t, messages, runs.Load())
+			require.Less(t, trips.lookUps.Load(), int64(messages/4))
+		})
 	}
 }

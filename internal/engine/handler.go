@@ -33,11 +33,12 @@ type handler struct {
 	// chains has the chains that further messages can join.
 	chains map[order]*chain
 
-	lookups lookupQueue
-	starts  startQueue
-	stores  storeQueue
-	breaker breaker
-	crashes crashTracker
+	lookups  lookupQueue
+	previews map[order]*preview
+	starts   startQueue
+	stores   storeQueue
+	breaker  breaker
+	crashes  crashTracker
 	// reached has the ids that were handed back after reaching the handler. See errSwallowed.
 	reached map[string]bool
 	// loggedWait is when it last said that it waits for the database.
@@ -54,6 +55,7 @@ func newHandler(e *Engine, key handlerKey) *handler {
 		idleWorkers: make(chan *run),
 		chains:      map[order]*chain{},
 		lookups:     lookupQueue{reserved: map[string][]*chain{}},
+		previews:    map[order]*preview{},
 		reached:     map[string]bool{},
 	}
 }
@@ -107,36 +109,33 @@ func (h *handler) submit(d *Delivery) {
 	}
 
 	c := h.chains[key]
-	if c == nil {
+	isFirst := c == nil
+	if isFirst {
 		c = &chain{order: key}
-		h.lookups.waiting = append(h.lookups.waiting, c)
 		if key != (order{}) {
 			h.chains[key] = c
 		}
 	}
 	d.chain, c.deliveries = c, append(c.deliveries, d)
-	h.askForMore(c)
-	h.startLookUp()
-}
-
-// A partition's messages that have no key run one after another. Having a few at hand lets
-// them share a look-up, while the subscriber has places to spare.
-const (
-	keylessAtHand  = 16
-	keylessInTotal = 128
-)
-
-// askForMore lets the subscriber send the key's next message, if the chain has room. A
-// handler that takes messages alone gets a key's one at a time, and so does its middleware.
-func (h *handler) askForMore(c *chain) {
-	if c.order == (order{}) {
+	if !isFirst {
+		c.askForMore()
 		return
 	}
+	h.usePreview(c)
+	h.advance(c)
+	if c.checked > 0 {
+		h.dispatch()
+	} else {
+		h.startLookUp()
+	}
+}
+
+// askForMore lets the subscriber send the key's next message, if that could share a transaction.
+// A handler that takes messages alone gets a key's one at a time, and so does its middleware.
+func (c *chain) askForMore() {
 	n := len(c.deliveries)
 	last := c.deliveries[n-1]
-	grouped := last.work.size > 1 && n < 2*last.work.size
-	keyless := last.key == "" && n < keylessAtHand && h.unsettled < keylessInTotal
-	if grouped || keyless {
+	if c.order != (order{}) && last.work.size > 1 && n < 2*last.work.size {
 		last.flow.Next()
 	}
 }
@@ -150,7 +149,7 @@ func (h *handler) advance(c *chain) {
 	if c.empty() {
 		return
 	}
-	h.askForMore(c)
+	c.askForMore()
 	if c.checked > 0 {
 		h.starts.add(c)
 	} else {
@@ -265,6 +264,9 @@ func (h *handler) settle(d *Delivery, final decision) {
 			clear(h.reached)
 		}
 		h.reached[d.lookup.ID] = true
+	}
+	if final.action != ack {
+		delete(h.previews, d.chain.order)
 	}
 	h.releaseID(d)
 	d.settle(final)

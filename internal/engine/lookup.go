@@ -22,6 +22,8 @@ type lookupQueue struct {
 type part struct {
 	chain      *chain
 	deliveries []*Delivery
+	// upcoming asks about the key's next messages. See [preview].
+	upcoming []store.Lookup
 }
 
 // remaining counts the deliveries that have not been withdrawn since.
@@ -45,19 +47,25 @@ func (h *handler) startLookUp() {
 	for _, c := range q.waiting {
 		if n := h.reserveIDs(c); n > 0 {
 			taken = append(taken, c.deliveries[:n]...)
-			parts = append(parts, part{c, taken[len(taken)-n:]})
+			parts = append(parts, part{chain: c, deliveries: taken[len(taken)-n:]})
 		}
 	}
 	q.waiting = nil
 	if len(taken) == 0 {
 		return
 	}
+	h.addPreviews(parts)
 	q.busy = true
 	ctx := h.ctx
 	go func() {
 		lookups := make([]*store.Lookup, len(taken))
 		for i, d := range taken {
 			lookups[i] = &d.lookup
+		}
+		for _, p := range parts {
+			for i := range p.upcoming {
+				lookups = append(lookups, &p.upcoming[i])
+			}
 		}
 		h.finishLookUp(parts, h.queue.LookUp(ctx, lookups))
 	}()
@@ -117,6 +125,7 @@ func (h *handler) finishLookUp(parts []part, err error) {
 			}
 			d.progress.KnownNew = d.progress.KnownNew || !d.lookup.TooOld
 		}
+		h.keepPreview(p)
 		h.advance(c)
 	}
 }

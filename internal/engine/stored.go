@@ -45,8 +45,10 @@ func newLaneRun(f *feed, held *store.Held) *laneRun {
 // storedMessage is the inbox's side of a delivery. It is a flow.Delivery.
 type storedMessage struct {
 	*store.Stored
-	run      *laneRun
-	storedAt time.Time
+	run *laneRun
+	// following are the lane's messages after it.
+	following []store.Stored
+	storedAt  time.Time
 	// next is raised when the lane's next message may be sent.
 	next   pause.Signal
 	cancel context.CancelFunc
@@ -57,10 +59,17 @@ func (m *storedMessage) Order() uint64 { return m.run.order }
 func (m *storedMessage) Stale() bool   { return m.run.stopped.Load() }
 func (m *storedMessage) Widen(n int)   { m.run.feed.sub.widened.Store(int64(n)) }
 
+func (m *storedMessage) Upcoming(n int) (ids []string) {
+	for i := range min(n, len(m.following)) {
+		ids = append(ids, m.following[i].UUID)
+	}
+	return ids
+}
+
 // deliver sends the lane's messages in order until one does not succeed, and notes what came of them.
 func (r *laneRun) deliver(ctx context.Context) {
 	if r.Crashes >= fatalCrashes {
-		d := r.newDelivery(ctx, &r.Messages[0])
+		d := r.newDelivery(ctx, 0)
 		defer d.stored.cancel()
 		d.settleUnhandled(result{outcome: refused, err: fmt.Errorf("the process died %d times in a row while handling this message", r.Crashes)})
 		r.note(d)
@@ -72,7 +81,7 @@ func (r *laneRun) deliver(ctx context.Context) {
 		if !r.Messages[i].Due || r.stopped.Load() || overTime || ctx.Err() != nil {
 			break
 		}
-		d := r.newDelivery(ctx, &r.Messages[i])
+		d := r.newDelivery(ctx, i)
 		select {
 		case r.feed.out <- d.original:
 			sent = append(sent, d)
@@ -111,11 +120,12 @@ func (d *Delivery) storedID() string {
 	return d.stored.ID
 }
 
-func (r *laneRun) newDelivery(ctx context.Context, m *store.Stored) *Delivery {
+func (r *laneRun) newDelivery(ctx context.Context, i int) *Delivery {
+	m := &r.Messages[i]
 	ctx, cancel := context.WithCancel(ctx)
 	d := &Delivery{
 		Context: ctx, sub: r.feed.sub, content: m.Content, done: make(chan struct{}),
-		stored:   &storedMessage{Stored: m, run: r, storedAt: r.takenAt.Add(-m.Age), next: pause.NewSignal(), cancel: cancel},
+		stored:   &storedMessage{Stored: m, run: r, following: r.Messages[i+1:], storedAt: r.takenAt.Add(-m.Age), next: pause.NewSignal(), cancel: cancel},
 		lookup:   store.Lookup{Event: store.Event{ID: m.ID}},
 		progress: m.Progress,
 		history:  history{attempts: m.Attempts},

@@ -51,6 +51,8 @@ type Delivery interface {
 	// Stale reports whether the message before this one, of the same key, was nacked
 	// after it had let this one be sent. It is true as soon as that Nack has returned.
 	Stale() bool
+	// Upcoming returns the UUIDs of up to n messages of the key that are next to be sent.
+	Upcoming(n int) []string
 }
 
 // ContextKey is the key under which a message's context holds its [Delivery].

@@ -27,6 +27,14 @@ type Found struct {
 	Held bool
 	// Standby: commits wait for a synchronous standby.
 	Standby bool
+
+	pruned *horizon
+}
+
+// Reuse answers a lookup from one that was made earlier with only the same id and lane.
+func (l *Lookup) Reuse(earlier Found) {
+	l.Found = earlier
+	l.TooOld = earlier.pruned.covers(&l.Event)
 }
 
 // Earlier is a message that came before with the same id.
@@ -39,7 +47,7 @@ type Earlier struct {
 const lookUpSQL = `SELECT * FROM {schema}.look_up($1::text, $2::text, $3::text[], $4::bytea[], $5::text[])
 	UNION ALL SELECT 'standby', 0, NULL, NULL, NULL, NULL WHERE ` + pg.HasStandby
 
-// LookUp answers questions about events whose ids differ, in one statement. It returns only
+// LookUp answers questions about events in one statement. It returns only
 // once a synchronous standby has the earlier messages, since their repeats will be acked.
 func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 	ids, lanes, sources := make([]string, len(lookups)), make([][]byte, 0, len(lookups)), []string{}
@@ -54,7 +62,7 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 	}
 
 	pruned := horizon{partitions: map[string]partitionHorizon{}}
-	held := map[Lane]bool{}
+	held, stored := map[Lane]bool{}, map[string]*Earlier{}
 	var standby, repeats bool
 	s := &pg.Statement{SQL: q.lookUpSQL, Args: []any{q.Name, q.Handler, ids, lanes, sources}}
 	s.Each(func(row pg.Row) error {
@@ -66,10 +74,10 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 			return err
 		}
 		switch kind {
-		case "claimed", "stored":
-			if l := lookups[n-1]; kind == "claimed" || l.Lane != nil {
-				l.Earlier, repeats = &Earlier{(*Fingerprint)(a), at}, true
-			}
+		case "claimed":
+			lookups[n-1].Earlier, repeats = &Earlier{(*Fingerprint)(a), at}, true
+		case "stored":
+			stored[ids[n-1]], repeats = &Earlier{(*Fingerprint)(a), at}, true
 		case "standby":
 			standby = true
 		case "held":
@@ -85,8 +93,11 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 		return err
 	}
 	for _, l := range lookups {
+		if l.Earlier == nil && l.Lane != nil {
+			l.Earlier = stored[l.ID]
+		}
 		l.TooOld = l.Earlier == nil && pruned.covers(&l.Event)
-		l.Standby = standby
+		l.Standby, l.pruned = standby, &pruned
 		l.Held = l.Lane != nil && held[*l.Lane]
 	}
 	if len(pruned.partitions) == len(sources) {

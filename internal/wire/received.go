@@ -25,6 +25,19 @@ type Received struct {
 // Size returns the bytes that the record holds.
 func (r *Received) Size() int { return len(r.metadata) + len(r.Payload) }
 
+// UUID returns that of the record's message.
+func (r *Received) UUID() (id string) {
+	for rest := r.metadata; rest != ""; {
+		var name, value string
+		name, rest = headers.CutString(rest)
+		value, rest = headers.CutString(rest)
+		if name == HeaderID {
+			id = value
+		}
+	}
+	return id
+}
+
 // smallMap is how many entries a map takes before it first grows.
 const smallMap = 8
 

@@ -13,15 +13,17 @@ import (
 )
 
 func init() {
-	live := standard(20_000)
-	few, many := drainStored(10_000, 10), drainStored(100_000, 10).onlyOnce()
+	live, fewKeys := standard(20_000), standard(50_000).with(func(s *shape) { s.keys = 400 })
+	few, many := drainStored("", ourConsumer, 10_000, 10), drainStored("", ourConsumer, 100_000, 10).onlyOnce()
 	// A cost within 20% is a rate of 1/1.2.
 	flat := atLeast(0.833)
 	register(group{name: "inbox", rank: 50, measures: []measure{
 		{"failing-keys", perSecond, besideFailingKeys(live.events, 100_000), consume("consumer", ourConsumer, live), atLeast(0.8)},
 		{"drain-many-keys-flat", perSecond, many, few, flat},
-		{"drain-many-keys", perSecond, many, consume("stock consumer", stockConsumer, live), atLeast(1)},
-		{"drain-one-key-flat", perSecond, drainStored(100_000, 0).onlyOnce(), drainStored(10_000, 0).onlyOnce(), flat},
+		{"drain-many-keys", perSecond, many, consume("consumer", ourConsumer, live), atLeast(1)},
+		{"drain-shared", perSecond, drainStored(", shared", sharedConsumer, 50_000, 125), consume("shared transactions, 400 keys", sharedConsumer, fewKeys), atLeast(1)},
+		{"drain-batch", perSecond, drainStored(", in batches", batchConsumer, 50_000, 125), consume("a statement a batch, 400 keys", batchConsumer, fewKeys), atLeast(1)},
+		{"drain-one-key-flat", perSecond, drainStored("", ourConsumer, 30_000, 0).onlyOnce(), drainStored("", ourConsumer, 3_000, 0).onlyOnce(), flat},
 	}})
 }
 
@@ -59,12 +61,12 @@ func besideFailingKeys(live, stored int) *side {
 
 // drainStored times a consumer whose messages are all in the inbox and due. With a
 // perKey of zero they share one key.
-func drainStored(messages, perKey int) *side {
+func drainStored(suffix string, c consumer, messages, perKey int) *side {
 	name := number(float64(messages)) + " stored on one key"
 	if perKey > 0 {
 		name = fmt.Sprintf("%s stored, %d a key", number(float64(messages)), perKey)
 	}
-	return &side{name: name, settings: []string{consumeSettings, ourConsumer.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
+	return &side{name: name + suffix, settings: []string{consumeSettings, c.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
 		w, err := t.workload(ctx, standard(messages).with(func(s *shape) {
 			if s.keys = 1; perKey > 0 {
 				s.keys = max(t.size(messages)/perKey, 2)
@@ -76,7 +78,7 @@ func drainStored(messages, perKey int) *side {
 		if err := t.store(ctx, w, w.events); err != nil {
 			return nil, err
 		}
-		got, err := ourConsumer.time(ctx, t, w)
+		got, err := c.time(ctx, t, w)
 		if err != nil {
 			return nil, err
 		}

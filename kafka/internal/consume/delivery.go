@@ -65,6 +65,15 @@ func (d *delivery) Next() {
 	}
 }
 
+func (d *delivery) Upcoming(n int) (ids []string) {
+	d.dispatcher.mu.Lock()
+	defer d.dispatcher.mu.Unlock()
+	for t := d.task.follower; t != nil && len(ids) < n; t = t.follower {
+		ids = append(ids, t.record.UUID())
+	}
+	return ids
+}
+
 func (d *delivery) Order() uint64 { return d.task.key.order }
 
 func (d *delivery) Stale() bool {
