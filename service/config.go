@@ -21,7 +21,7 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-// Off, as [Config.MetricsListen], serves no metrics and no health checks.
+// Off is the [Config.MetricsListen] that serves no metrics and no health checks.
 const Off = "off"
 
 // Config describes a service. Only Name is required.

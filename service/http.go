@@ -55,7 +55,9 @@ func (s *Of[T]) serveRoutes(ctx context.Context) (err error) {
 	if err := server.Shutdown(requests); errors.Is(err, context.Canceled) {
 		s.cfg.Logger.Warn("service closed connections whose requests had not finished in time")
 	}
-	<-served
+	if err := <-served; !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the routes: %w", err)
+	}
 	return nil
 }
 

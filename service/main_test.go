@@ -40,8 +40,8 @@ type world struct {
 	log strings.Builder
 }
 
-func newWorld(t *testing.T, setup ...string) *world {
-	return &world{Env: millracetest.New(t, setup...), t: t}
+func newWorld(t *testing.T) *world {
+	return &world{Env: millracetest.New(t), t: t}
 }
 
 func (w *world) Write(line []byte) (int, error) {

@@ -108,8 +108,8 @@ func (s *Of[T]) runRouter(ctx context.Context) (err error) {
 	defer stopChecking()
 
 	select {
-	case <-returned:
-		return errors.New("the router was closed, or all of its handlers have stopped")
+	case err := <-returned:
+		return errors.Join(err, errors.New("the router was closed, or all of its handlers have stopped"))
 	case <-ctx.Done():
 	}
 	err = s.router.Close()
