@@ -1,0 +1,2 @@
+// Package tutorial tests docs/tutorial.md by following it.
+package tutorial
