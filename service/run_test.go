@@ -167,7 +167,8 @@ func TestHealthAndMetricsAreServed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	cfg := w.config()
-	cfg.Name, cfg.Schema, cfg.MetricsListen, cfg.Topics = "watched", "watched", " 0\r\n", topics("orders")
+	schema := testenv.Name(t) // counters belong to the process
+	cfg.Schema, cfg.MetricsListen, cfg.Topics = schema, " 0\r\n", topics("orders")
 	cfg.Pool = testenv.Connect(t, w.URL)
 	cfg.DrainTimeout = 50 * time.Millisecond
 	svc := w.service(cfg)
@@ -176,7 +177,9 @@ func TestHealthAndMetricsAreServed(t *testing.T) {
 	w.start(svc.Run)
 	url := w.metricsURL()
 	for _, series := range []string{
-		`millrace_relay_sent_total\{schema="watched",topic="orders"\} 1`, `millrace_outbox_pending\{schema="watched"\} 0`, `handler="ship"`,
+		`millrace_relay_sent_total\{schema="` + schema + `",topic="orders"\} 1`,
+		`millrace_outbox_pending\{schema="` + schema + `"\} 0`,
+		`handler="ship".*schema="` + schema,
 	} {
 		w.WaitFor(func() bool {
 			_, metrics := call("GET", url+"/metrics")
