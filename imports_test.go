@@ -10,7 +10,7 @@ import (
 // A service on another broker should not have to compile a Kafka client.
 func TestCorePackagesStayLight(t *testing.T) {
 	t.Parallel()
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./outbox", "./middleware")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./outbox", "./middleware/...", "./saga", "./codec")
 	list.Stderr = t.Output()
 	deps, err := list.Output()
 	require.NoError(t, err)
@@ -21,6 +21,7 @@ func TestCorePackagesStayLight(t *testing.T) {
 		"spf13/cobra", "spf13/pflag",
 		"otel/exporters", "otel/sdk", "prometheus",
 		"embedded-postgres", "testify",
+		"protobuf", "emicklei", "avro", "jsonschema", "gjson", "gorm",
 	} {
 		require.NotContains(t, string(deps), heavy)
 	}

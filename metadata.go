@@ -24,6 +24,8 @@ const (
 	MetaType = wire.MetaType // "_millrace_type"
 	// MetaVersion holds the version of the payload's schema, in decimal.
 	MetaVersion = wire.MetaVersion // "_millrace_version"
+	// MetaContentType holds the payload's media type, such as "application/protobuf".
+	MetaContentType = wire.MetaContentType // "content-type"
 	// MetaAggregateType holds the kind of thing that the key names, such as "order".
 	MetaAggregateType = wire.MetaAggregateType // "_millrace_aggregate_type"
 	// MetaCorrelationID holds the id shared by all events of one piece of work.

@@ -29,6 +29,7 @@ func Message(event outbox.Event) *message.Message {
 		millrace.MetaKey:           event.Key,
 		millrace.MetaTime:          time.Now().UTC().Format(millrace.TimeLayout),
 		millrace.MetaType:          event.Type,
+		millrace.MetaContentType:   event.ContentType,
 		millrace.MetaAggregateType: event.AggregateType,
 		millrace.MetaCorrelationID: event.CorrelationID,
 	} {
@@ -71,6 +72,7 @@ func (e *Env) Events(topic string) []outbox.Event {
 		}
 		h := headers.Unpack(packed)
 		event.Headers, event.Type, event.AggregateType, event.CorrelationID = h, h[millrace.MetaType], h[millrace.MetaAggregateType], h[millrace.MetaCorrelationID]
+		event.ContentType = h[millrace.MetaContentType]
 		event.Version, _ = strconv.Atoi(h[millrace.MetaVersion]) // zero if there is none
 		return event, err
 	})
@@ -110,6 +112,7 @@ func fields(event, want outbox.Event) map[string]string {
 	pick("Key", want.Key != "", event.Key)
 	pick("Type", want.Type != "", event.Type)
 	pick("Version", want.Version != 0, strconv.Itoa(event.Version))
+	pick("ContentType", want.ContentType != "", event.ContentType)
 	pick("AggregateType", want.AggregateType != "", event.AggregateType)
 	pick("CorrelationID", want.CorrelationID != "", event.CorrelationID)
 	pick("Payload", want.Payload != nil, canonical(event.Payload))

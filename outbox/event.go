@@ -48,11 +48,12 @@ type Event struct {
 	// Payload reaches the broker byte for byte. Nil is a Kafka tombstone.
 	Payload []byte
 
-	// Type, Version, AggregateType and CorrelationID travel as the headers that
-	// package millrace names. Inside a handler, CorrelationID defaults to that of
+	// Type, Version, ContentType, AggregateType and CorrelationID travel as the headers
+	// that package millrace names. Inside a handler, CorrelationID defaults to that of
 	// the message being handled.
 	Type          string
 	Version       int
+	ContentType   string
 	AggregateType string
 	CorrelationID string
 	// Headers holds any others. The metadata of a received message may be given
@@ -128,6 +129,7 @@ func (e *Event) packHeaders(from cause.Cause) ([]byte, error) {
 	named := [...]struct{ name, value string }{
 		{millrace.MetaType, e.Type},
 		{millrace.MetaVersion, version},
+		{millrace.MetaContentType, e.ContentType},
 		{millrace.MetaAggregateType, e.AggregateType},
 		{millrace.MetaCorrelationID, cmp.Or(e.CorrelationID, e.Headers[millrace.MetaCorrelationID], from.CorrelationID)},
 		{millrace.MetaCausationID, from.ID},

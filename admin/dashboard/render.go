@@ -110,7 +110,7 @@ type content struct {
 
 func newContent(failure string, headers map[string]string, payload []byte) content {
 	c := content{Error: failure}
-	c.Payload, c.Note = display.Payload(payload)
+	c.Payload, c.Note = display.Payload(headers, payload)
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
 		c.Headers = append(c.Headers, [2]string{name, headers[name]})
 	}

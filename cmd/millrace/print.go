@@ -88,7 +88,7 @@ func (p *printer) content(failure string, headers map[string]string, payload []b
 	if lines != nil {
 		p.block("Headers", strings.Join(lines, "\n"))
 	}
-	text, note := display.Payload(payload)
+	text, note := display.Payload(headers, payload)
 	p.block("Payload: "+note, text)
 }
 

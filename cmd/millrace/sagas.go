@@ -121,7 +121,7 @@ func sagasShow() *cobra.Command {
 			history = append(history, []string{"+" + display.Age(e.After), e.Step, string(e.Kind), e.Detail})
 		}
 		op.section([]string{"AFTER", "STEP", "WHAT", "DETAIL"}, history)
-		text, note := display.Payload(s.Data)
+		text, note := display.Payload(nil, s.Data)
 		op.block("Data: "+note, text)
 		return nil
 	})

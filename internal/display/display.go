@@ -2,9 +2,6 @@
 package display
 
 import (
-	"bytes"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,8 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/millrace-go/millrace/internal/bom"
 )
 
 // Line shows as escapes whatever in s is not visible text: what a terminal would act
@@ -122,33 +117,6 @@ func Noun(number, noun string) string {
 
 // Bytes is a size in decimal units.
 func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
-
-// maxPayload is how much of a payload is shown as text. A hex dump shows a sixteenth.
-const maxPayload = 64 << 10
-
-// Payload returns a payload as it reads best, and a note on what it is.
-func Payload(payload []byte) (text, note string) {
-	if payload == nil {
-		return "", "none (a tombstone)"
-	}
-	kind, shown := "text", payload[:min(len(payload), maxPayload)]
-	var indented bytes.Buffer
-	switch {
-	case !utf8.Valid(payload) || bytes.IndexByte(payload, 0) >= 0:
-		kind, shown = "binary", shown[:min(len(shown), maxPayload/16)]
-		text = hex.Dump(shown)
-	// Indenting grows with the square of the depth, so deep JSON is left as it is.
-	case bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) < 1000 && json.Indent(&indented, bom.Trim(shown), "", "  ") == nil:
-		kind, text = "JSON", Lines(indented.String())
-	default:
-		text = Lines(string(shown))
-	}
-	note = kind + ", " + Bytes(int64(len(payload)))
-	if len(shown) < len(payload) {
-		note += "; the first " + Bytes(int64(len(shown))) + " shown"
-	}
-	return strings.TrimSuffix(text, "\n"), note
-}
 
 // Shell quotes s as one word of a command that is offered for pasting.
 func Shell(s string) string {

@@ -38,10 +38,10 @@ func TestPayloadSaysWhatItIsAndIsBounded(t *testing.T) {
 		"\x00A":                      {"00000000  00 41" + strings.Repeat(" ", 45) + "|.A|", "binary, 2 B"},
 		strings.Repeat("a", 900_000): {strings.Repeat("a", 64<<10), "text, 900 kB; the first 66 kB shown"},
 	} {
-		text, note := display.Payload([]byte(payload))
+		text, note := display.Payload(nil, []byte(payload))
 		require.Equal(t, want, [2]string{text, note})
 	}
-	_, note := display.Payload(nil)
+	_, note := display.Payload(nil, nil)
 	require.Contains(t, note, "tombstone")
 }
 

@@ -14,6 +14,7 @@ const (
 	MetaAggregateType = "_millrace_aggregate_type"
 	MetaCorrelationID = "correlation_id"
 	MetaCausationID   = "causation_id"
+	MetaContentType   = "content-type"
 	MetaPosition      = "_millrace_position"
 	MetaRecordTime    = "_millrace_record_time"
 	HeaderID          = "_watermill_message_uuid"

@@ -14,6 +14,8 @@
 //
 //	handle, err := typed.Handler(typed.Config{}, typed.On(placed, reserve))
 //
+// Payloads are JSON, unless [Type.With] gives a type another codec.
+//
 // An event that cannot be understood is never guessed at or dropped. It becomes a
 // dead letter, which holds back its key until it is retried or discarded. Kafka's
 // tombstones go to [OnTombstone].

@@ -13,6 +13,9 @@ import (
 // string, and a bridge between brokers may then encode it once more.
 func headerText(value string) string {
 	const maxEncodings = 2
+	if value == "" {
+		return ""
+	}
 	value = setting.Trim(value)
 	for range maxEncodings {
 		var decoded string

@@ -1,15 +1,13 @@
 package typed
 
 import (
-	"bytes"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/millrace-go/millrace/internal/bom"
-	"github.com/millrace-go/millrace/internal/exactjson"
+	"github.com/millrace-go/millrace/codec"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -19,8 +17,12 @@ type Type[E any] struct {
 	name string
 	// versions rise, and the last is E's.
 	versions []int
-	// read takes one of the versions.
-	read func(version int, decode func(into any) error) (E, error)
+	// codec is that of E's version. It is nil unless [Type.With] has set one.
+	codec codec.Codec
+	// identifiers are those among the codecs of the older versions.
+	identifiers []codec.Identifier
+	// readOlder is [Type.read] for any version but E's.
+	readOlder func(ctx context.Context, version int, msg codec.Message, fallback codec.Codec) (E, error)
 	// err is a mistake in the declaration, kept for the first call that can return it.
 	err error
 }
@@ -32,10 +34,16 @@ func Define[E any](name string, version int) Type[E] {
 	if version < 0 {
 		t.err = errors.New("its version is negative")
 	}
-	t.read = func(_ int, decode func(any) error) (event E, err error) {
-		err = decode(&event)
-		return event, err
+	return t
+}
+
+// With returns the type with a codec other than JSON, for this version and for those that
+// [Upcast] adds after it. Older versions keep theirs.
+func (t Type[E]) With(c codec.Codec) Type[E] {
+	if c == nil && t.err == nil {
+		t.err = errors.New("its codec is nil")
 	}
+	t.codec = c
 	return t
 }
 
@@ -48,17 +56,15 @@ func Upcast[Old, New any](older Type[Old], version int, step func(Old) (New, err
 		return t
 	}
 	t.versions = append(slices.Clone(older.versions), version)
+	t.codec = older.codec
+	t.identifiers = older.allIdentifiers()
 	if version <= older.version() {
 		t.err = fmt.Errorf("version %d cannot follow version %d", version, older.version())
 	} else if step == nil {
 		t.err = fmt.Errorf("the step to version %d is nil", version)
 	}
-	current := t.read
-	t.read = func(written int, decode func(any) error) (event New, err error) {
-		if written == version {
-			return current(written, decode)
-		}
-		old, err := older.read(written, decode)
+	t.readOlder = func(ctx context.Context, written int, msg codec.Message, fallback codec.Codec) (event New, err error) {
+		old, err := older.read(ctx, written, msg, fallback)
 		if err != nil {
 			return event, err
 		}
@@ -70,39 +76,58 @@ func Upcast[Old, New any](older Type[Old], version int, step func(Old) (New, err
 	return t
 }
 
-func (t Type[E]) version() int { return t.versions[len(t.versions)-1] }
+func (t *Type[E]) version() int { return t.versions[len(t.versions)-1] }
 
-func (t Type[E]) check() error {
+func (t *Type[E]) check() error {
 	if t.name == "" {
 		return errors.New("it has no name; make it with Define")
 	}
 	return t.err
 }
 
-// Event returns an event of this type and version, with its payload in JSON.
+// allIdentifiers returns the codecs, of any version, that can tell a message's type.
+func (t *Type[E]) allIdentifiers() []codec.Identifier {
+	if identifier, ok := t.codec.(codec.Identifier); ok {
+		return append(slices.Clone(t.identifiers), identifier)
+	}
+	return t.identifiers
+}
+
+// read decodes one of the declared versions. fallback is for a version without a codec.
+func (t *Type[E]) read(ctx context.Context, version int, msg codec.Message, fallback codec.Codec) (E, error) {
+	switch {
+	case version != t.version():
+		return t.readOlder(ctx, version, msg, fallback)
+	case t.codec == nil:
+		return codec.Decode[E](ctx, fallback, msg)
+	}
+	return codec.Decode[E](ctx, t.codec, msg)
+}
+
+// Event returns an event of this type and version. It is [Type.Encode] for the usual case.
 func (t Type[E]) Event(topic, key string, value E) (outbox.Event, error) {
+	return t.Encode(context.Background(), outbox.Event{Topic: topic, Key: key}, value)
+}
+
+// Encode returns event with this type and version, and with value as its payload. Set the
+// event's topic, and any id and headers, before and not after: a codec may use them.
+func (t Type[E]) Encode(ctx context.Context, event outbox.Event, value E) (outbox.Event, error) {
 	if err := t.check(); err != nil {
 		return outbox.Event{}, fmt.Errorf("typed: type %q: %w", t.name, err)
 	}
-	payload, err := json.Marshal(&value) // or a MarshalJSON on a pointer, such as big.Int's, is passed over
-	if err == nil && isNull(payload) {
-		err = errNull
+	c := t.codec
+	if c == nil {
+		c = codec.JSON{}
 	}
+	msg, err := codec.Encode(ctx, c, codec.Message{ID: event.ID, Topic: event.Topic, Type: t.name, Headers: event.Headers}, value)
 	if err != nil {
 		return outbox.Event{}, fmt.Errorf("typed: encode an event of type %q: %w", t.name, err)
 	}
-	return outbox.Event{Topic: topic, Key: key, Type: t.name, Version: t.version(), Payload: payload}, nil
-}
-
-var errNull = errors.New("the payload is null")
-
-func isNull(payload []byte) bool { return string(bytes.TrimSpace(payload)) == "null" }
-
-// unmarshalJSON refuses null, which encoding/json would pass as an event of zeros.
-func unmarshalJSON(payload []byte, into any) error {
-	payload = bom.Trim(payload)
-	if isNull(payload) {
-		return errNull
+	event.ID, event.Headers, event.Payload = msg.ID, msg.Headers, msg.Payload
+	event.Type, event.Version = t.name, t.version()
+	// Plain JSON needs no label, and is spared the header.
+	if t.codec != nil && event.ContentType == "" {
+		event.ContentType = msg.ContentType
 	}
-	return exactjson.Unmarshal(payload, into)
+	return event, nil
 }
