@@ -7,13 +7,14 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Unmarshal is json.Unmarshal, except for a number that goes into an `any` and that a
 // float64 cannot hold, such as a 64-bit id. That becomes a json.Number. Other numbers
 // are float64 as usual, so code that asserts that type keeps working.
 func Unmarshal(data []byte, v any) error {
-	if !hasLongNumber(data) || !json.Valid(data) {
+	if !mayHoldAny(reflect.TypeOf(v)) || !hasLongNumber(data) || !json.Valid(data) {
 		return json.Unmarshal(data, v)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -23,6 +24,40 @@ func Unmarshal(data []byte, v any) error {
 	}
 	restoreFloats(reflect.ValueOf(v))
 	return nil
+}
+
+// holdsAnyByType remembers the answers of mayHoldAny.
+var holdsAnyByType sync.Map
+
+// mayHoldAny reports whether there is an interface anywhere in a type. Most have none, and
+// their payloads need not be searched for long numbers.
+func mayHoldAny(t reflect.Type) bool {
+	remembered, _ := holdsAnyByType.Load(t)
+	holds, known := remembered.(bool)
+	if !known {
+		holds = t != nil && reachesInterface(t, map[reflect.Type]bool{})
+		holdsAnyByType.Store(t, holds)
+	}
+	return holds
+}
+
+func reachesInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return reachesInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if reachesInterface(field.Type, seen) {
+				return true
+			}
+		}
+	default:
+	}
+	return t.Kind() == reflect.Interface
 }
 
 // floatDigits is how many decimal digits a float64 always keeps.

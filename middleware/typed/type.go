@@ -105,15 +105,24 @@ func (t *Type[E]) read(ctx context.Context, version int, msg codec.Message, fall
 }
 
 // Event returns an event of this type and version. It is [Type.Encode] for the usual case.
-func (t Type[E]) Event(topic, key string, value E) (outbox.Event, error) {
-	return t.Encode(context.Background(), outbox.Event{Topic: topic, Key: key}, value)
+func (t Type[E]) Event(topic, key string, value E) (event outbox.Event, err error) {
+	event.Topic, event.Key = topic, key
+	err = t.encodeInto(context.Background(), &event, value)
+	return event, err
 }
 
 // Encode returns event with this type and version, and with value as its payload. Set the
 // event's topic, and any id and headers, before and not after: a codec may use them.
 func (t Type[E]) Encode(ctx context.Context, event outbox.Event, value E) (outbox.Event, error) {
+	err := t.encodeInto(ctx, &event, value)
+	return event, err
+}
+
+// encodeInto empties the event if it fails, so that it cannot be sent as a tombstone.
+func (t *Type[E]) encodeInto(ctx context.Context, event *outbox.Event, value E) error {
 	if err := t.check(); err != nil {
-		return outbox.Event{}, fmt.Errorf("typed: type %q: %w", t.name, err)
+		*event = outbox.Event{}
+		return fmt.Errorf("typed: type %q: %w", t.name, err)
 	}
 	c := t.codec
 	if c == nil {
@@ -121,7 +130,8 @@ func (t Type[E]) Encode(ctx context.Context, event outbox.Event, value E) (outbo
 	}
 	msg, err := codec.Encode(ctx, c, codec.Message{ID: event.ID, Topic: event.Topic, Type: t.name, Headers: event.Headers}, value)
 	if err != nil {
-		return outbox.Event{}, fmt.Errorf("typed: encode an event of type %q: %w", t.name, err)
+		*event = outbox.Event{}
+		return fmt.Errorf("typed: encode an event of type %q: %w", t.name, err)
 	}
 	event.ID, event.Headers, event.Payload = msg.ID, msg.Headers, msg.Payload
 	event.Type, event.Version = t.name, t.version()
@@ -129,5 +139,5 @@ func (t Type[E]) Encode(ctx context.Context, event outbox.Event, value E) (outbo
 	if t.codec != nil && event.ContentType == "" {
 		event.ContentType = msg.ContentType
 	}
-	return event, nil
+	return nil
 }

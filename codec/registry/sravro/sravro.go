@@ -4,6 +4,7 @@ package sravro
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -70,18 +71,26 @@ type schema struct {
 	name     string
 }
 
-func (s *schema) Append(frame []byte, value any) ([]byte, error) {
-	return s.writer.AppendEncode(frame, value)
-}
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-var skipUnknown = []avro.Opt{avro.SkipUnknown()}
+func (s *schema) Append(frame []byte, value any) ([]byte, error) {
+	// Encoding into a buffer that is used again spares the payload all growing.
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	body, err := s.writer.AppendEncode((*buffer)[:0], value)
+	if err != nil {
+		return nil, err
+	}
+	*buffer = body
+	return slices.Concat(frame, body), nil
+}
 
 func (s *schema) Decode(body []byte, into any) error {
 	resolved, err := s.resolved()
 	if err != nil {
 		return err
 	}
-	rest, err := resolved.Decode(body, into, skipUnknown...)
+	rest, err := resolved.Decode(body, into)
 	if err == nil && len(rest) > 0 {
 		return fmt.Errorf("%d bytes follow the Avro value, so it was not written with the schema that it names", len(rest))
 	}
