@@ -59,6 +59,7 @@ func TestARelayOnDatabaseSQLSendsParksAndPrunes(t *testing.T) {
 				require.Equal(t, message.Payload{}, r.message("empty").Payload)
 				require.WithinDuration(t, time.Now(), millrace.Time(r.message("late")), time.Hour)
 				r.until(`NOT EXISTS (SELECT FROM {schema}.outbox)`)
+				require.Empty(t, r.log.all(stopped), "it did not fall back to polling")
 			})
 		}
 	})

@@ -40,13 +40,3 @@ func DriverArgs(args []any) ([]any, error) {
 	}
 	return plain, nil
 }
-
-// Int64s scans a bigint[] on any driver.
-type Int64s []int64
-
-// Scan implements sql.Scanner.
-func (a *Int64s) Scan(src any) error {
-	types, _ := typeMaps.Get().(*pgtype.Map)
-	defer typeMaps.Put(types)
-	return types.SQLScanner((*[]int64)(a)).Scan(src)
-}

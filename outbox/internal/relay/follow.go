@@ -109,12 +109,20 @@ func (f *follower) admit(ctx context.Context, events wal.Arrival) error {
 func (f *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 	for started := time.Now(); time.Since(started) < standbyWait; {
 		var xmax int64
-		var running pg.Int64s
+		var running []int64
 		b := f.schema.Snapshot()
 		f.lease.check(b)
 		checkSetup := f.stream.QueueSetupCheck(b)
-		b.Queue(`SELECT pg_snapshot_xmax(s)::text::bigint, ARRAY(SELECT pg_snapshot_xip(s)::text::bigint)
-			FROM pg_current_snapshot() s`).Scan(&xmax, &running)
+		b.Queue(`SELECT pg_snapshot_xmax(s)::text::bigint, xip::text::bigint
+			FROM pg_current_snapshot() s LEFT JOIN pg_snapshot_xip(s) xip ON true`,
+		).Each(func(row pg.Row) error {
+			var xid *int64
+			err := row.Scan(&xmax, &xid)
+			if xid != nil {
+				running = append(running, *xid)
+			}
+			return err
+		})
 		allVisible := func() bool { return len(unseen(slices.Clone(xids), xmax, running)) == 0 }
 		if err := b.CommitConfirmed(ctx, f.db, allVisible); err != nil {
 			return fmt.Errorf("check streamed events: %w", err)
