@@ -18,14 +18,18 @@ import (
 var ErrClosed = produce.ErrClosed
 
 // clientOptions returns what publishers and subscribers have in common.
-func clientOptions(brokers []string, tlsConfig *tls.Config, auth SASL, logger *slog.Logger) ([]kgo.Opt, error) {
+func clientOptions(brokers []string, clientID string, tlsConfig *tls.Config, auth SASL, logger *slog.Logger) ([]kgo.Opt, error) {
 	seeds, err := check.Brokers(brokers)
+	if err != nil {
+		return nil, err
+	}
+	clientID, err = check.ClientID(clientID)
 	if err != nil {
 		return nil, err
 	}
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(seeds...),
-		kgo.ClientID("millrace"),
+		kgo.ClientID(clientID),
 		kgo.WithLogger(clientLogger{logger}),
 		// Closing a client would wait for a last push of its metrics.
 		kgo.DisableClientMetrics(),

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/produce"
@@ -35,6 +36,11 @@ type PublisherConfig struct {
 	TLS *tls.Config
 	// SASL turns on authentication.
 	SASL SASL
+	// ClientID is the name under which brokers log this client and count its quota.
+	// The default is "millrace".
+	ClientID string
+	// Compression defaults to [CompressionSnappy].
+	Compression Compression
 	// Partitioning defaults to the one that a relay's schema has stored, or else to [JavaPartitioning].
 	Partitioning Partitioning
 	// Timeout is how long one call keeps trying before it returns an error.
@@ -83,13 +89,19 @@ func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 	if !known {
 		return nil, fmt.Errorf("unknown Partitioning %d: use JavaPartitioning or SaramaPartitioning", cfg.Partitioning)
 	}
-	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, cmp.Or(cfg.Logger, slog.Default()))
+	codec, err := cfg.Compression.codec()
+	if err != nil {
+		return nil, err
+	}
+	logger := cmp.Or(cfg.Logger, slog.Default())
+	opts, err := clientOptions(cfg.Brokers, cfg.ClientID, cfg.TLS, cfg.SASL, logger)
 	if err != nil {
 		return nil, err
 	}
 	p := &Publisher{partitioner: partitioner}
 	p.producer, err = produce.New(produce.Config{
-		Options: opts, Partitioner: p.partitionerFor, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
+		Options: append(opts, kgo.ProducerBatchCompression(codec)), Logger: logger,
+		Partitioner: p.partitionerFor, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
 	})
 	if err != nil {
 		return nil, err

@@ -29,6 +29,9 @@ type SubscriberConfig struct {
 	TLS *tls.Config
 	// SASL turns on authentication.
 	SASL SASL
+	// ClientID is the name under which brokers log this client and count its quota.
+	// The default is "millrace".
+	ClientID string
 	// Concurrency is the most messages that one subscription has out without an
 	// Ack or Nack. The default is 256, and more for a handler of package middleware
 	// that takes batches. A value that is set is never exceeded.
@@ -83,7 +86,7 @@ func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 		return nil, err
 	}
 	logger := cmp.Or(cfg.Logger, slog.Default())
-	opts, err := clientOptions(cfg.Brokers, cfg.TLS, cfg.SASL, logger)
+	opts, err := clientOptions(cfg.Brokers, cfg.ClientID, cfg.TLS, cfg.SASL, logger)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ type Config struct {
 	// NoRelay is for a schema whose relay runs elsewhere.
 	NoRelay bool
 
-	// Kafka configures the publisher, and gives subscribers their Brokers, TLS and SASL. Without
+	// Kafka configures the publisher, and gives subscribers their Brokers, TLS, SASL and ClientID. Without
 	// Brokers, these come from KAFKA_BROKERS and the other variables, unless they are set here.
 	Kafka kafka.PublisherConfig
 	// Consumer configures the handlers. The service sets its Consumer, Schema and Logger.
@@ -154,6 +154,8 @@ func (cfg *Config) resolveKafka() error {
 	}
 	cfg.Kafka.Brokers = found.Brokers
 	cfg.Kafka.TLS = cmp.Or(cfg.Kafka.TLS, found.TLS)
+	cfg.Kafka.ClientID = cmp.Or(cfg.Kafka.ClientID, found.ClientID)
+	cfg.Kafka.Compression = cmp.Or(cfg.Kafka.Compression, found.Compression)
 	if cfg.Kafka.SASL.Mechanism == "" && found.SASL.Mechanism != "" {
 		cfg.Kafka.SASL = found.SASL
 	}

@@ -39,7 +39,7 @@ func (all *subscribers) forSagas() message.Subscriber { return &subscriber{all: 
 func (all *subscribers) open(owner *subscriber, topic string) (message.Subscriber, error) {
 	handler, group := owner.names(topic)
 	cfg := kafka.SubscriberConfig{
-		Brokers: all.cfg.Kafka.Brokers, TLS: all.cfg.Kafka.TLS, SASL: all.cfg.Kafka.SASL,
+		Brokers: all.cfg.Kafka.Brokers, TLS: all.cfg.Kafka.TLS, SASL: all.cfg.Kafka.SASL, ClientID: all.cfg.Kafka.ClientID,
 		Group:        group,
 		DrainTimeout: all.cfg.DrainTimeout,
 		Logger:       all.cfg.Logger,

@@ -23,6 +23,7 @@ type Kafka struct {
 	TLS                           string
 	CAFile, CertFile, KeyFile     string
 	Mechanism, User, PasswordFile string
+	ClientID, Compression         string
 }
 
 // KafkaFromEnv reads the variables. The command's flags then replace some of the fields.
@@ -36,6 +37,8 @@ func KafkaFromEnv() Kafka {
 		Mechanism:    Variable("KAFKA_SASL_MECHANISM"),
 		User:         Variable("KAFKA_SASL_USER"),
 		PasswordFile: Variable("KAFKA_SASL_PASSWORD_FILE"),
+		ClientID:     Variable("KAFKA_CLIENT_ID"),
+		Compression:  Variable("KAFKA_COMPRESSION"),
 	}
 }
 
@@ -47,7 +50,8 @@ const (
 	passwordFileName = "KAFKA_SASL_PASSWORD_FILE (--sasl-password-file)" //nolint:gosec // the name of a setting
 )
 
-// Config reads the files and returns a config with Brokers, TLS and SASL set. A kafka.SubscriberConfig takes the same three.
+// Config reads the files and returns a config with Brokers, TLS, SASL, ClientID and Compression set.
+// A kafka.SubscriberConfig takes the first four.
 func (k Kafka) Config() (kafka.PublisherConfig, error) {
 	if strings.Trim(k.Brokers, ", ") == "" {
 		return kafka.PublisherConfig{}, errors.New("no brokers: set KAFKA_BROKERS (--brokers); 'millrace dev' starts one")
@@ -57,7 +61,9 @@ func (k Kafka) Config() (kafka.PublisherConfig, error) {
 	if err := cmp.Or(tlsErr, saslErr); err != nil {
 		return kafka.PublisherConfig{}, err
 	}
-	return kafka.PublisherConfig{Brokers: []string{k.Brokers}, TLS: tlsConfig, SASL: sasl}, nil
+	return kafka.PublisherConfig{
+		Brokers: []string{k.Brokers}, TLS: tlsConfig, SASL: sasl, ClientID: k.ClientID, Compression: kafka.Compression(k.Compression),
+	}, nil
 }
 
 func (k Kafka) tlsConfig() (*tls.Config, error) {

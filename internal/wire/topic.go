@@ -27,6 +27,8 @@ type TopicInfo struct {
 	// Missing: it does not exist. Err is any other reason for which the rest is not known.
 	Missing bool
 	Err     error
+	// Partitions is how many it has.
+	Partitions int
 	// Replicas is the least that any partition has, and MinInSync how many must have
 	// a record before it is acknowledged.
 	Replicas, MinInSync int

@@ -53,9 +53,30 @@ func (p *partition) advance(next int64) {
 type claimHook struct {
 	stock.SaramaTracer
 	member *member
+	// beforeConnect is called each time that watermill-kafka is about to join the group anew.
+	beforeConnect func()
+}
+
+var reconnectBackoff = pause.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
+
+// paceReconnects returns a function that waits longer each time, while it is called in quick
+// succession. watermill-kafka reconnects at once after an error such as a missing ACL.
+func paceReconnects(ctx context.Context) func() {
+	var failures int
+	var last time.Time
+	return func() {
+		if time.Since(last) > 2*reconnectBackoff.Max {
+			failures = 0
+		} else {
+			failures++
+			pause.For(ctx, reconnectBackoff.After(failures))
+		}
+		last = time.Now()
+	}
 }
 
 func (h claimHook) WrapConsumerGroupHandler(inner sarama.ConsumerGroupHandler) sarama.ConsumerGroupHandler {
+	h.beforeConnect()
 	return claimHandler{ConsumerGroupHandler: inner, member: h.member}
 }
 

@@ -1,6 +1,7 @@
 package wmkafka
 
 import (
+	"context"
 	"reflect"
 
 	"github.com/IBM/sarama"
@@ -20,7 +21,7 @@ func partitionerName(partitioner sarama.PartitionerConstructor) string {
 	return ""
 }
 
-// schemaPartitioner hashes keys as the Java client does, unless a message's Metadata
+// schemaPartitioner hashes keys as the Java client does, unless a message's context
 // says that the relay's schema has sarama's way.
 type schemaPartitioner struct {
 	sarama.Partitioner
@@ -32,7 +33,7 @@ func newSchemaPartitioner(topic string) sarama.Partitioner {
 }
 
 func (p schemaPartitioner) Partition(msg *sarama.ProducerMessage, partitions int32) (int32, error) {
-	if msg.Metadata == wire.SaramaPartitioner {
+	if wire.PartitionerOf(contextOf(msg)) == wire.SaramaPartitioner {
 		return p.fnv.Partition(msg, partitions)
 	}
 	return p.Partitioner.Partition(msg, partitions)
@@ -41,4 +42,39 @@ func (p schemaPartitioner) Partition(msg *sarama.ProducerMessage, partitions int
 // MessageRequiresConsistency lets a message without a key avoid a partition that is down.
 func (schemaPartitioner) MessageRequiresConsistency(msg *sarama.ProducerMessage) bool {
 	return msg.Key != nil
+}
+
+// contextOf returns what the marshaler put in a message's Metadata.
+func contextOf(msg *sarama.ProducerMessage) context.Context {
+	if ctx, ok := msg.Metadata.(context.Context); ok {
+		return ctx
+	}
+	return context.Background()
+}
+
+// layoutPartitioner keeps a relay's keys on the partitions that they had before more were added.
+type layoutPartitioner struct{ sarama.Partitioner }
+
+func withKeyLayout(inner sarama.PartitionerConstructor) sarama.PartitionerConstructor {
+	return func(topic string) sarama.Partitioner { return layoutPartitioner{inner(topic)} }
+}
+
+func (p layoutPartitioner) Partition(msg *sarama.ProducerMessage, partitions int32) (int32, error) {
+	ctx := contextOf(msg)
+	leader := wire.LeaderOf(ctx)
+	if leader == nil || msg.Key == nil || !p.MessageRequiresConsistency(msg) {
+		return p.Partitioner.Partition(msg, partitions)
+	}
+	withKeys, err := leader.KeyPartitions(ctx, msg.Topic, int(partitions))
+	if err != nil {
+		return 0, err
+	}
+	return p.Partitioner.Partition(msg, int32(withKeys))
+}
+
+func (p layoutPartitioner) MessageRequiresConsistency(msg *sarama.ProducerMessage) bool {
+	if dynamic, ok := p.Partitioner.(sarama.DynamicConsistencyPartitioner); ok {
+		return dynamic.MessageRequiresConsistency(msg)
+	}
+	return p.RequiresConsistency()
 }

@@ -1,6 +1,7 @@
 package wmkafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -50,9 +51,9 @@ func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	settings.Producer.Return.Successes = true
 	settings.Producer.Return.Errors = true
 	settings.Producer.MaxMessageBytes = max(settings.Producer.MaxMessageBytes, minMessageBytes)
-	settings.Producer.Partitioner = newSchemaPartitioner
+	settings.Producer.Partitioner = withKeyLayout(newSchemaPartitioner)
 	if cfg.Partitioner != nil {
-		settings.Producer.Partitioner = cfg.Partitioner
+		settings.Producer.Partitioner = withKeyLayout(cfg.Partitioner)
 	}
 	inner, err := stock.NewPublisher(stock.PublisherConfig{
 		Brokers:               brokers,
@@ -99,10 +100,13 @@ func (p *publisher) publish(topic string, msg *message.Message) error {
 	err = p.seeThroughBreaker(topic, err)
 	// Once running, sarama's only complaint about configuration is MaxMessageBytes.
 	_, tooLarge := errors.AsType[sarama.ConfigurationError](err)
-	if tooLarge || aboutBatch(err) || aboutTopic(err) {
+	switch {
+	case errors.Is(err, sarama.ErrTopicAuthorizationFailed):
+		return fmt.Errorf("%w: grant this user Write on topic %q, and create it if it is missing: %w", wire.ErrRefused, topic, err)
+	case tooLarge, aboutBatch(err), errors.Is(err, sarama.ErrUnknownTopicOrPartition):
 		return fmt.Errorf("%w: %w", wire.ErrRefused, err)
 	}
-	return err
+	return cmp.Or(topicRefusal(topic, err), err)
 }
 
 func (p *publisher) send(lock sync.Locker, topic string, msg *message.Message) error {
@@ -138,7 +142,15 @@ func aboutBatch(err error) bool {
 }
 
 func aboutTopic(err error) bool {
-	return isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrInvalidTopic, sarama.ErrTopicAuthorizationFailed)
+	return errors.Is(err, sarama.ErrUnknownTopicOrPartition) || topicRefusal("", err) != nil
+}
+
+func topicRefusal(topic string, err error) error {
+	code, ok := errors.AsType[sarama.KError](err)
+	if !ok {
+		return nil
+	}
+	return wire.TopicRefusal(topic, int16(code), err)
 }
 
 func isAny(err error, targets ...error) bool {
@@ -149,7 +161,7 @@ type marshaler struct{}
 
 func (marshaler) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
 	record := wire.NewRecord(topic, msg)
-	out := &sarama.ProducerMessage{Topic: topic, Metadata: wire.PartitionerOf(msg.Context()), Headers: make([]sarama.RecordHeader, len(record.Headers))}
+	out := &sarama.ProducerMessage{Topic: topic, Metadata: msg.Context(), Headers: make([]sarama.RecordHeader, len(record.Headers))}
 	for i, h := range record.Headers {
 		out.Headers[i] = sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value}
 	}

@@ -90,7 +90,7 @@ func (s *subscriber) open(ctx context.Context, topic string) (subscription.Run, 
 		ConsumerGroup:         s.group,
 		Unmarshaler:           unmarshaler{},
 		OverwriteSaramaConfig: s.settings,
-		Tracer:                claimHook{member: m},
+		Tracer:                claimHook{member: m, beforeConnect: paceReconnects(ctx)},
 	}, watermillLogger(s.logger))
 	if err != nil {
 		return nil, errors.Join(err, client.Close())

@@ -25,8 +25,10 @@ const (
 type call struct {
 	records []kgo.Record
 	sizes   []int
-	headers []kgo.RecordHeader
-	bytes   []byte
+	// partitions has each record's latest, where franz-go cannot write to it.
+	partitions []int32
+	headers    []kgo.RecordHeader
+	bytes      []byte
 
 	mu   sync.Mutex
 	errs []error
@@ -39,7 +41,7 @@ var callPool = sync.Pool{New: func() any { return new(call) }}
 func newCall(records []wire.Record, maxRecordBytes int) *call {
 	c := callPool.Get().(*call)
 	c.records = slices.Grow(c.records[:0], len(records))[:len(records)]
-	c.sizes, c.errs = c.sizes[:0], c.errs[:0]
+	c.sizes, c.errs, c.partitions = c.sizes[:0], c.errs[:0], c.partitions[:0]
 
 	type topicKey struct{ topic, key string }
 	var held map[topicKey]bool
@@ -60,6 +62,7 @@ func newCall(records []wire.Record, maxRecordBytes int) *call {
 			bytes, headers = bytes+size, headers+len(r.Headers)
 		}
 		c.sizes, c.errs = append(c.sizes, size), append(c.errs, err)
+		c.partitions = append(c.partitions, wire.UnknownPartition)
 	}
 
 	c.bytes, c.headers = slices.Grow(c.bytes[:0], bytes), slices.Grow(c.headers[:0], headers)
@@ -102,16 +105,16 @@ func (c *call) copyBytes(b []byte) []byte {
 	return c.bytes[first:]
 }
 
-// finish reports whether every record has its final outcome. If so, c must not
-// be used again. No sender may be working on c.
+// finish reports whether every record has its final outcome. No sender may be working on c.
 func (c *call) finish() (errs []error, final bool) {
 	if slices.ContainsFunc(c.errs, worthRetrying) {
 		return nil, false
 	}
-	errs = cloneIfFailed(c.errs)
-	callPool.Put(c)
-	return errs, true
+	return cloneIfFailed(c.errs), true
 }
+
+// release follows a finish that was final. c must not be used again.
+func (c *call) release() { callPool.Put(c) }
 
 // troubledTopics returns the topics of the records that are to be tried again.
 func (c *call) troubledTopics() map[string]bool {
@@ -163,9 +166,10 @@ func cloneIfFailed(errs []error) []error {
 
 // An attempt is one try at the records of a call that have no final outcome.
 type attempt struct {
-	ctx     context.Context
-	call    *call
-	indexes []int
+	ctx      context.Context
+	call     *call
+	indexes  []int
+	progress *progress
 	// unsettled is guarded by call.mu. done is closed when it reaches zero.
 	unsettled int
 	done      chan struct{}
@@ -182,6 +186,9 @@ func (it item) record() *kgo.Record { return &it.call.records[it.index] }
 func (it item) size() int           { return it.call.sizes[it.index] }
 
 func (it item) settle(err error) {
+	if err == nil {
+		it.progress.Add(1)
+	}
 	it.call.mu.Lock()
 	it.call.errs[it.index] = err
 	it.unsettled--

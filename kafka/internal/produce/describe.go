@@ -27,12 +27,13 @@ func (p *Producer) DescribeTopic(ctx context.Context, name string) (wire.TopicIn
 
 	askLayout := kmsg.NewPtrMetadataRequest()
 	askLayout.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	layout, err := askLayout.RequestWith(ctx, p.topics.client)
+	layout, err := askLayout.RequestWith(ctx, p.client)
 	if err != nil {
 		return info, fmt.Errorf("kafka: describe topic %q: %w", name, err)
 	}
 	for _, topic := range layout.Topics {
 		info.Err = kerr.ErrorForCode(topic.ErrorCode)
+		info.Partitions = len(topic.Partitions)
 		for i, partition := range topic.Partitions {
 			if i == 0 || len(partition.Replicas) < info.Replicas {
 				info.Replicas = len(partition.Replicas)
@@ -47,21 +48,11 @@ func (p *Producer) DescribeTopic(ctx context.Context, name string) (wire.TopicIn
 		return info, nil
 	}
 
-	askConfig := kmsg.NewPtrDescribeConfigsRequest()
-	askConfig.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}}
-	config, err := askConfig.RequestWith(ctx, p.topics.client)
-	if err != nil {
+	settings, err := askSettings(ctx, p.client, name)
+	if _, answered := errors.AsType[*kerr.Error](err); err != nil && !answered {
 		return info, fmt.Errorf("kafka: describe topic %q: %w", name, err)
 	}
-	settings := map[string]string{}
-	for _, resource := range config.Resources {
-		info.Err = kerr.ErrorForCode(resource.ErrorCode)
-		for _, setting := range resource.Configs {
-			if setting.Value != nil {
-				settings[setting.Name] = *setting.Value
-			}
-		}
-	}
+	info.Err = err
 	// A number that a hosted service leaves out stays zero.
 	info.MaxBytes, _ = strconv.Atoi(settings["max.message.bytes"])
 	info.MinInSync, _ = strconv.Atoi(settings["min.insync.replicas"])

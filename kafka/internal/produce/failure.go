@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -21,6 +22,8 @@ var (
 	errUnsent = errors.New("kafka: not sent")
 	// errHeld is not a refusal: the record itself may be sound.
 	errHeld = errors.New("kafka: not sent, because an earlier record of its key was refused")
+	// errUnavailable is what the brokers' metadata says of a partition.
+	errUnavailable = errors.New("it has no leader, or fewer replicas in sync than min.insync.replicas")
 )
 
 // refuse marks err as being about a record, and not about the brokers' health.
@@ -28,22 +31,46 @@ func refuse(err error) error {
 	return fmt.Errorf("kafka: %w: %w", wire.ErrRefused, err)
 }
 
-func forbidden(topic string, err error) error {
-	return refuse(fmt.Errorf("grant this user Write on topic %q: %w", topic, err))
+// topicRefusal returns nil unless err is one of Kafka's codes that refuse a whole topic.
+func topicRefusal(topic string, err error) error {
+	code, ok := errors.AsType[*kerr.Error](err)
+	if !ok {
+		return nil
+	}
+	refusal := wire.TopicRefusal(topic, code.Code, err)
+	if refusal == nil {
+		return nil
+	}
+	return fmt.Errorf("kafka: %w", refusal)
 }
 
-func unwritable(topic string, err error) error {
-	return refuse(fmt.Errorf("topic %q cannot be written: use another name: %w", topic, err))
+// isFinal reports that a call has nothing to add to a record's outcome.
+func isFinal(err error) bool {
+	if err == nil {
+		return true
+	}
+	_, waits := errors.AsType[*wire.WaitError](err)
+	return waits || errors.Is(err, errHeld) || errors.Is(err, wire.ErrRefused)
 }
 
 // worthRetrying reports whether the same call should try a record again. A wrong
 // password, say, is no refusal, but is better reported at once.
 func worthRetrying(err error) bool {
-	if err == nil || errors.Is(err, errHeld) || errors.Is(err, wire.ErrRefused) {
+	if err == errUnsent { //nolint:errorlint // the state of nearly every record, so it is tested first
+		return true
+	}
+	if isFinal(err) {
 		return false
 	}
 	code, ok := errors.AsType[*kerr.Error](err)
-	return !ok || code.Retriable
+	return !ok || code.Retriable || slices.Contains(staleProducer, code)
+}
+
+// staleProducer has the codes that refuse a client's producer id, epoch, sequence or transaction.
+// The next attempt has a new client.
+var staleProducer = []*kerr.Error{
+	kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerIDMapping, kerr.InvalidProducerEpoch,
+	kerr.ProducerFenced, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
 }
 
 // connectionWatch remembers the last failure to connect. franz-go retries those

@@ -3,8 +3,6 @@ package produce
 import (
 	"slices"
 	"sync"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // senderCount is how many sends can be under way. With more than one, a caller
@@ -22,21 +20,10 @@ type senderPool struct {
 	waiting []*attempt
 }
 
-func newSenderPool(opts []kgo.Opt) *senderPool {
-	p := &senderPool{}
-	for range senderCount {
-		p.idle = append(p.idle, &sender{opts: opts, topics: map[string]*senderTopic{}})
-	}
-	return p
-}
-
-// send returns true once every record of a is settled, or false if its context
-// ends first.
-func (p *senderPool) send(a *attempt) bool {
-	if len(a.indexes) == 0 {
-		return true
-	}
+// submit has a sender take a, now or when one is idle.
+func (p *senderPool) submit(a *attempt) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.waiting = append(p.waiting, a)
 	if top := len(p.idle) - 1; top >= 0 {
 		s, attempts := p.idle[top], p.waiting
@@ -47,8 +34,11 @@ func (p *senderPool) send(a *attempt) bool {
 			}
 		})
 	}
-	p.mu.Unlock()
+}
 
+// await returns true once every record of a is settled, or false if its context
+// ends first.
+func (p *senderPool) await(a *attempt) bool {
 	select {
 	case <-a.done:
 		return true
@@ -71,6 +61,13 @@ func (p *senderPool) takeWaiting(s *sender) []*attempt {
 	attempts := p.waiting
 	p.waiting = nil
 	return attempts
+}
+
+// busy reports that a pool of one sender is sending.
+func (p *senderPool) busy() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.idle) == 0
 }
 
 // close must follow the end of all calls.

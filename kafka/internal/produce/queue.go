@@ -38,13 +38,13 @@ type queue struct {
 }
 
 // prepare chooses the next batch, and reports whether there is one.
-func (q *queue) prepare() bool {
+func (q *queue) prepare(maxBytes int) bool {
 	q.items = slices.DeleteFunc(q.items, func(it item) bool { return it.ctx.Err() != nil })
 	if len(q.items) == 0 {
 		q.items, q.window = nil, 0
 		return false
 	}
-	maxRecords, maxBytes := len(q.items), maxBatchBytes
+	maxRecords := len(q.items)
 	if q.window > 0 {
 		maxRecords = min(maxRecords, q.window)
 	}
@@ -75,6 +75,13 @@ func (q *queue) answer(err error) {
 	}
 }
 
+// noteFailure is answer for a batch that has yet to be committed.
+func (q *queue) noteFailure(err error) {
+	if q.err == nil {
+		q.err = err
+	}
+}
+
 // review acts on the outcome of a round. It returns false after a failure that
 // is not the fault of any record.
 func (q *queue) review() (healthy bool) {
@@ -101,10 +108,10 @@ func (q *queue) review() (healthy bool) {
 		if alone {
 			q.refuseFirst(fmt.Errorf("topic %q does not take this record (a compacted topic needs a key): %w", q.name, err))
 		}
-	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		q.failAll(forbidden(q.name, err))
-	case errors.Is(err, kerr.InvalidTopicException):
-		q.failAll(unwritable(q.name, err))
+	case topicRefusal(q.name, err) != nil:
+		q.failAll(topicRefusal(q.name, err))
+		// A client that was denied a producer id never asks again.
+		return !errors.Is(err, kerr.ClusterAuthorizationFailed)
 	default:
 		q.failAll(fmt.Errorf("kafka: send to topic %q: %w", q.name, err))
 		return false

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace/internal/wire"
 )
 
 func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
 	return append(slices.Clip(opts),
-		// Idempotent writes and snappy compression are franz-go's defaults.
+		// Idempotent writes are franz-go's default.
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int { return chosenPartition })),
 		kgo.ManualFlushing(),
@@ -36,6 +38,10 @@ type sender struct {
 	opts   []kgo.Opt
 	client *kgo.Client
 	topics map[string]*senderTopic
+	quota  *quotaWatch
+	// fencedFor is set if the sender writes in transactions. hasEpoch is whether its client may.
+	fencedFor wire.Leader
+	hasEpoch  bool
 }
 
 // A senderTopic is what a sender keeps about a topic from one send to the next.
@@ -67,7 +73,11 @@ func (s *sender) send(attempts []*attempt) {
 
 	queues := s.enqueue(attempts)
 	for {
-		queues = slices.DeleteFunc(queues, func(q *queue) bool { return !q.prepare() })
+		if !slices.ContainsFunc(queues, func(q *queue) bool { return len(q.items) > 0 }) {
+			return
+		}
+		maxBytes := s.quota.await(wanted)
+		queues = slices.DeleteFunc(queues, func(q *queue) bool { return !q.prepare(maxBytes) })
 		if len(queues) == 0 {
 			return
 		}
@@ -77,8 +87,11 @@ func (s *sender) send(attempts []*attempt) {
 			}
 			continue
 		}
-		s.loadTopics(wanted, queues)
-		s.sendRound(wanted, queues)
+		if s.fencedFor != nil {
+			s.sendTransaction(wanted, queues[0])
+		} else {
+			s.sendRound(wanted, queues, (*queue).answer)
+		}
 		healthy := true
 		for _, q := range queues {
 			healthy = q.review() && healthy
@@ -156,8 +169,9 @@ func (s *sender) loadTopics(wanted context.Context, queues []*queue) {
 }
 
 // sendRound sends each queue's batch, and returns once franz-go has let go of
-// all of its records.
-func (s *sender) sendRound(wanted context.Context, queues []*queue) {
+// all of its records. It reports the outcome of each record in turn.
+func (s *sender) sendRound(wanted context.Context, queues []*queue, report func(*queue, error)) {
+	s.loadTopics(wanted, queues)
 	ctx, withdraw := context.WithCancel(wanted)
 	defer withdraw()
 	var (
@@ -168,7 +182,7 @@ func (s *sender) sendRound(wanted context.Context, queues []*queue) {
 	now, severalInBatch := time.Now(), false
 	for _, q := range queues {
 		if !q.topic.loaded {
-			q.answer(q.topic.loadErr)
+			report(q, q.topic.loadErr)
 			continue
 		}
 		answer := func(_ *kgo.Record, err error) {
@@ -176,7 +190,7 @@ func (s *sender) sendRound(wanted context.Context, queues []*queue) {
 			if err != nil {
 				failed.Store(true)
 			}
-			q.answer(err)
+			report(q, err)
 			answers.Done()
 		}
 		severalInBatch = severalInBatch || q.batch > 1
@@ -225,7 +239,7 @@ func (s *sender) disconnect() {
 		return
 	}
 	s.client.Close()
-	s.client = nil
+	s.client, s.hasEpoch = nil, false
 	for _, t := range s.topics {
 		t.loaded = false
 	}

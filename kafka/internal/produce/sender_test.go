@@ -3,6 +3,7 @@ package produce
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 			pub, err := New(Config{
 				Options:     []kgo.Opt{kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.DisableClientMetrics()},
 				Partitioner: func(context.Context) kgo.TopicPartitioner { return kgo.StickyKeyPartitioner(nil).ForTopic("") },
-				Timeout:     10 * time.Second, MaxRecordBytes: 1 << 20,
+				Timeout:     10 * time.Second, MaxRecordBytes: 1 << 20, Logger: slog.Default(),
 			})
 			require.NoError(t, err)
 			defer pub.Close()

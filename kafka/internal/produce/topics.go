@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,19 +21,20 @@ import (
 const (
 	// topicMaxAge is how soon added partitions are noticed.
 	topicMaxAge = 30 * time.Second
-	// refusalMaxAge is how soon a topic is noticed once it is created or permitted.
+	// refusalMaxAge is how soon a topic is noticed once it is created, permitted or whole again.
 	refusalMaxAge = time.Second
 )
 
-// topics decides which partition a record goes to, or that it can go to none.
-// It asks the brokers itself, because franz-go takes seconds to give up on a
-// topic, and because a sender must know the partitions to size its batches.
+// topics knows the partitions of topics, or why they cannot be used. It asks the brokers
+// itself, because franz-go takes seconds to give up on a topic, and because a sender must
+// know the partitions to size its batches.
 type topics struct {
-	client      *kgo.Client
-	partitioner func(context.Context) kgo.TopicPartitioner
-	// turn spreads records that have no key.
-	turn    atomic.Uint64
-	fetches singleflight.Group
+	client *kgo.Client
+	log    *slog.Logger
+	// forRelay: the topics' settings are read too.
+	forRelay bool
+	fetches  singleflight.Group
+	warned   sync.Map // of topics' names
 
 	mu    sync.Mutex
 	known map[string]topic
@@ -43,67 +43,12 @@ type topics struct {
 // A topic is what the brokers said about one at some time.
 type topic struct {
 	partitions int
-	// led holds the partitions that have a leader.
-	led          []int32
+	// available holds, in order, the partitions that have a leader and are not known to lack replicas.
+	available    []int32
+	fenced       bool
 	err          error
 	checked      time.Time
 	missingSince time.Time
-}
-
-func newTopics(opts []kgo.Opt, partitioner func(context.Context) kgo.TopicPartitioner) (*topics, error) {
-	// The call that asked does the retrying, and keeps the cause to report.
-	client, err := kgo.NewClient(append(slices.Clip(opts), kgo.AllowAutoTopicCreation(), kgo.RequestRetries(1))...)
-	if err != nil {
-		return nil, err
-	}
-	ts := &topics{client: client, partitioner: partitioner, known: map[string]topic{}}
-	// Otherwise every short-lived process would start with partition 0.
-	ts.turn.Store(uint64(rand.Uint32()))
-	return ts, nil
-}
-
-func (ts *topics) close() { ts.client.Close() }
-
-// route gives a partition to each record of c that is still to be sent, and an
-// error to each whose topic cannot be used.
-func (ts *topics) route(ctx context.Context, c *call, topicWait time.Duration) *attempt {
-	a := &attempt{ctx: ctx, call: c, indexes: make([]int, 0, len(c.records)), done: make(chan struct{})}
-	// One view of a topic serves the whole attempt, or a key could be split.
-	partitioner := ts.partitioner(ctx)
-	views := map[string]*topic{}
-	var name string
-	var t *topic
-	for i := range c.records {
-		if !worthRetrying(c.errs[i]) {
-			continue
-		}
-		r := &c.records[i]
-		if t == nil || r.Topic != name {
-			name = r.Topic
-			if views[name] == nil {
-				views[name] = new(ts.lookup(ctx, name, topicWait))
-			}
-			t = views[name]
-		}
-		switch {
-		case errors.Is(t.err, errUnsent):
-			// Keep what an earlier attempt learned.
-		case t.err != nil:
-			c.errs[i] = t.err
-		default:
-			r.Partition = ts.partition(partitioner, r, t)
-			a.indexes = append(a.indexes, i)
-		}
-	}
-	a.unsettled = len(a.indexes)
-	return a
-}
-
-func (ts *topics) partition(keyed kgo.TopicPartitioner, r *kgo.Record, t *topic) int32 {
-	if r.Key != nil {
-		return int32(keyed.Partition(r, t.partitions))
-	}
-	return t.led[ts.turn.Add(1)%uint64(len(t.led))]
 }
 
 func (ts *topics) lookup(ctx context.Context, name string, topicWait time.Duration) topic {
@@ -114,7 +59,8 @@ func (ts *topics) lookup(ctx context.Context, name string, topicWait time.Durati
 	overdue := func(t topic) bool { return t.checked.Sub(t.missingSince) >= topicWait }
 	switch {
 	case ok && t.err == nil:
-		if time.Since(t.checked) > topicMaxAge {
+		age := time.Since(t.checked)
+		if age > topicMaxAge || age > refusalMaxAge && len(t.available) < t.partitions {
 			ts.refresh(name)
 		}
 		return t
@@ -138,15 +84,15 @@ func (ts *topics) lookup(ctx context.Context, name string, topicWait time.Durati
 // refresh asks about a topic in the background, once for all who want to know.
 func (ts *topics) refresh(name string) <-chan singleflight.Result {
 	return ts.fetches.DoChan(name, func() (any, error) {
-		t, err := ts.fetch(name)
+		t, err := ts.fetch(name, true)
 		switch {
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			t.err = fmt.Errorf("topic %q does not exist: create it: %w", name, err)
 			t.missingSince = time.Now()
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
-			t.err = forbidden(name, err)
-		case errors.Is(err, kerr.InvalidTopicException):
-			t.err = unwritable(name, err)
+			t.err = ts.explainDenial(name, err)
+		case topicRefusal(name, err) != nil:
+			t.err = topicRefusal(name, err)
 		case err != nil:
 			// An outage says nothing about the topic, so it is not remembered.
 			return topic{err: fmt.Errorf("kafka: look up topic %q: %w", name, err)}, nil
@@ -171,41 +117,80 @@ func (ts *topics) remember(name string, t topic) topic {
 	return t
 }
 
-// forget drops the cached partitions of topics to which a send has failed.
-func (ts *topics) forget(names map[string]bool) {
+// recheck asks again about topics to which a send has failed. Other calls use what was known meanwhile.
+func (ts *topics) recheck(ctx context.Context, names map[string]bool) {
+	var answers []<-chan singleflight.Result
 	ts.mu.Lock()
-	defer ts.mu.Unlock()
 	for name := range names {
-		if ts.known[name].err == nil {
-			delete(ts.known, name)
+		t, ok := ts.known[name]
+		if ok && t.err == nil {
+			answers = append(answers, ts.refresh(name))
+		}
+	}
+	ts.mu.Unlock()
+	for _, answer := range answers {
+		select {
+		case <-answer:
+		case <-ctx.Done():
 		}
 	}
 }
 
-// fetch asks the brokers for a topic's partitions, and to create it if they may.
-func (ts *topics) fetch(name string) (topic, error) {
+// expire has each topic asked about at its next use. A broker in trouble has partitions of many.
+func (ts *topics) expire() {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	for name, t := range ts.known {
+		if t.err == nil {
+			t.checked = time.Time{}
+			ts.known[name] = t
+		}
+	}
+}
+
+// explainDenial tells a user who may not see a topic from one who may not create it. The broker
+// gives both one code, but admits to the second that the topic is missing if it is not asked to create it.
+func (ts *topics) explainDenial(name string, denial error) error {
+	_, err := ts.fetch(name, false)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return refuse(fmt.Errorf("topic %q does not exist: create it, or grant this user Create on it: %w", name, denial))
+	}
+	return topicRefusal(name, denial)
+}
+
+// fetch asks the brokers for a topic's partitions and, with create, to create it if they may.
+func (ts *topics) fetch(name string, create bool) (topic, error) {
+	ctx := context.Background() // closing the client ends its requests
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	req.AllowAutoTopicCreation = true
-	resp, err := req.RequestWith(context.Background(), ts.client)
+	req.AllowAutoTopicCreation = create
+	resp, err := req.RequestWith(ctx, ts.client)
 	if err != nil {
 		return topic{}, err
 	}
-	var t topic
+	var partitions []kmsg.MetadataResponseTopicPartition
 	for _, described := range resp.Topics {
 		if err := kerr.ErrorForCode(described.ErrorCode); err != nil {
 			return topic{}, err
 		}
-		t.partitions = len(described.Partitions)
-		for _, p := range described.Partitions {
-			if p.Leader >= 0 {
-				t.led = append(t.led, p.Partition)
-			}
-		}
+		partitions = described.Partitions
 	}
-	if len(t.led) == 0 {
+	if len(partitions) == 0 {
 		return topic{}, kerr.LeaderNotAvailable
 	}
-	slices.Sort(t.led)
+	t := topic{partitions: len(partitions)}
+	var minInSync int
+	if ts.forRelay {
+		t.fenced, minInSync, err = ts.relaySettings(ctx, name)
+		if err != nil {
+			return topic{}, err
+		}
+	}
+	for _, p := range partitions {
+		if p.Leader >= 0 && len(p.ISR) >= min(minInSync, len(p.Replicas)) {
+			t.available = append(t.available, p.Partition)
+		}
+	}
+	slices.Sort(t.available)
 	return t, nil
 }
