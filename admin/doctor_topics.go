@@ -90,7 +90,7 @@ func checkTopic(t outbox.TopicInfo, dedup window) (found []Finding) {
 	}
 	if t.Compacted {
 		add("topic-compaction", Warning, "is compacted",
-			"Kafka keeps only a key's last record, so a consumer that is behind skips events, and a repeat can end up as the last.",
+			"Kafka keeps only a key's last record, so a consumer that is behind skips events.",
 			"Unless each event carries its key's whole state, run "+alter("cleanup.policy", "delete")+".")
 	}
 	const loss = "The relay does not send an acknowledged event again, so losing one broker can lose events."

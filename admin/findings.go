@@ -115,7 +115,7 @@ func (s Status) parked() Finding {
 	return Finding{
 		Check: "parked", Level: Problem,
 		Summary: fmt.Sprintf("%s parked, the oldest for %s", display.Noun(display.Capped(o.Parked, o.ParkedCapped), "event"), display.Age(s.Age(o.OldestParked))),
-		Cause:   "The broker refused an event, and later ones of its key wait behind it.",
+		Cause:   "The broker refused an event, and later ones of its key wait behind it; or a partition is down.",
 		Remedy:  "`millrace parked list` shows why. Mend that and the relay sends them by itself, or discard them.",
 	}
 }

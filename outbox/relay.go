@@ -32,6 +32,12 @@ type RelayConfig struct {
 	// is stored with the schema. If zero it is the stored one, or else 3 days. An event
 	// that is not yet sent stays however old it is.
 	Retention time.Duration
+	// Archive is given the events that have passed Retention, in the order of the log and up to 5,000
+	// or about 4 MB at a time. They are deleted once it returns nil. After an error or a crash it gets
+	// them again. The schema remembers that it is archived: a relay without an Archive then deletes nothing.
+	Archive func(ctx context.Context, events []Archived) error
+	// StopArchiving makes the schema forget that, so that events are deleted unarchived again.
+	StopArchiving bool
 	// Lease is how long a standby waits for a leader that has died without a
 	// word; 10 seconds if zero.
 	Lease time.Duration
@@ -70,6 +76,9 @@ func NewRelaySQL(db *sql.DB, publisher message.Publisher, cfg RelayConfig) (*Rel
 }
 
 func newRelay(db pg.DB, publisher message.Publisher, cfg RelayConfig) (*Relay, error) {
+	if cfg.Archive != nil && cfg.StopArchiving {
+		return nil, errors.New("outbox: set Archive or StopArchiving, not both")
+	}
 	schema, err := parseSchema(cfg.Schema)
 	if err != nil {
 		return nil, err
@@ -87,12 +96,14 @@ func newRelay(db pg.DB, publisher message.Publisher, cfg RelayConfig) (*Relay, e
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	return &Relay{relay.New(db, schema, publisher, relay.Config{
-		WAL:          source,
-		Format:       format,
-		Retention:    cfg.Retention,
-		Lease:        cmp.Or(cfg.Lease, 10*time.Second),
-		DrainTimeout: cmp.Or(cfg.DrainTimeout, 5*time.Second),
-		Logger:       cmp.Or(cfg.Logger, slog.Default()),
+		WAL:           source,
+		Format:        format,
+		Archive:       cfg.Archive,
+		StopArchiving: cfg.StopArchiving,
+		Retention:     cfg.Retention,
+		Lease:         cmp.Or(cfg.Lease, 10*time.Second),
+		DrainTimeout:  cmp.Or(cfg.DrainTimeout, 5*time.Second),
+		Logger:        cmp.Or(cfg.Logger, slog.Default()),
 	})}, nil
 }
 

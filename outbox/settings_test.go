@@ -55,10 +55,12 @@ func TestTheUpgradeKeepsWhatAnEarlierRelayRetained(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.addSent("29 days 1 hour")
-	r.Exec(t, `DROP TABLE {schema}.outbox_settings; DELETE FROM {schema}.millrace_migrations WHERE version = 8;
+	r.Exec(t, `DROP TABLE {schema}.outbox_settings, {schema}.outbox_topics; ALTER TABLE {schema}.outbox_parked DROP waits_for;
+		DELETE FROM {schema}.millrace_migrations WHERE version IN (8, 12);
 		GRANT SELECT, UPDATE ON {schema}.outbox_lease TO PUBLIC`)
 	require.NoError(t, millrace.Migrate(t.Context(), r.Pool, millrace.MigrateConfig{Schema: r.Schema}))
 	r.start()
 	require.Equal(t, "720h0m0s", r.logged("relay is leading", 1)["retention"])
 	require.EqualValues(t, 1, r.Int(t, `SELECT has_table_privilege('public', '{schema}.outbox_settings', 'UPDATE')::int`), "grants carry over")
+	require.EqualValues(t, 1, r.Int(t, `SELECT has_table_privilege('public', '{schema}.outbox_topics', 'UPDATE')::int`))
 }

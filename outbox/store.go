@@ -43,7 +43,7 @@ type (
 	// State is where an event stands in the outbox.
 	State = store.State
 
-	// Parked is an event that the broker refused, or one that waits behind such an event.
+	// Parked is an event that the broker refused, one behind such an event, or one whose partition is down.
 	Parked = store.Parked
 	// ParkedFilter picks the parked events that match all of its fields that are set.
 	ParkedFilter = store.ParkedFilter
@@ -56,6 +56,11 @@ type (
 	Resend = store.Resend
 	// ResendSelection is the sent events that matched a [Resend] at one time.
 	ResendSelection = store.ResendSelection
+
+	// KeyLayout says how many of a topic's partitions take its keys.
+	KeyLayout = store.KeyLayout
+	// KeyMove is the argument of [Store.MoveKeys].
+	KeyMove = store.KeyMove
 )
 
 // An event is delayed until it is due, and then pending until it is sent or parked.

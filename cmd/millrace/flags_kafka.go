@@ -13,6 +13,7 @@ type kafkaFlags struct{ connect.Kafka }
 func (f *kafkaFlags) register(flags *pflag.FlagSet) {
 	f.Kafka = connect.KafkaFromEnv()
 	flags.Var((*override)(&f.Brokers), "brokers", "`addresses` of Kafka brokers: host:port,host:port (or KAFKA_BROKERS)")
+	flags.Var((*override)(&f.ClientID), "client-id", "`name` under which brokers log this client and count its quota (or KAFKA_CLIENT_ID; default millrace)")
 	flags.BoolFunc("tls", "use TLS; any other --tls flag implies it (or KAFKA_TLS=true)", (*override)(&f.TLS).Set)
 	flags.Var((*override)(&f.CAFile), "tls-ca", "PEM `file` of the authorities to trust in place of the system's (or KAFKA_TLS_CA)")
 	flags.Var((*override)(&f.CertFile), "tls-cert", "PEM `file` of a client certificate (or KAFKA_TLS_CERT)")

@@ -17,7 +17,7 @@ import (
 func adminCommands() []*cobra.Command {
 	return []*cobra.Command{
 		statusCommand(), doctorCommand(), findCommand(), parkedCommand(), deadLettersCommand(),
-		resendCommand(), sagasCommand(), dashboardCommand(),
+		resendCommand(), topicsCommand(), sagasCommand(), dashboardCommand(),
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,8 @@ type relayOptions struct {
 	wal                            walFlags
 	monitor                        monitorFlag
 	partitioner, format            string
+	archive                        override
+	stopArchiving                  bool
 	retention, lease, drainTimeout duration
 }
 
@@ -50,6 +53,9 @@ func relayCommand() *cobra.Command {
 	flags.StringVar(&o.format, "format", "", "lay records out as this `tool` does: millrace, or debezium (default: as stored, or millrace)")
 	flags.StringVar(&o.partitioner, "partitioner", "", "hash keys as this `client` does: java, or sarama and watermill-kafka (default: as stored, or java)")
 	flags.Var(&o.retention, "retention", "how long sent events stay in the table (default: as stored, or 3d)")
+	flags.Var(&o.archive, "archive", "write events to compressed JSON Lines files in this `directory` before deleting them")
+	flags.BoolVar(&o.stopArchiving, "stop-archiving", false, "delete events without archiving them again, on a schema that was archived")
+	flags.Var((*override)(&o.kafka.Compression), "compression", "`codec` of batches: none, gzip, snappy, lz4 or zstd (or KAFKA_COMPRESSION; default snappy)")
 	flags.Var(&o.lease, "lease", "how long a standby waits for a leader that died (default 10s)")
 	flags.Var(&o.drainTimeout, "drain-timeout", "how long to wait for the broker when stopping")
 	o.monitor.register(flags, "nowhere")
@@ -88,6 +94,10 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	archive, err := o.archiveFunc()
+	if err != nil {
+		return err
+	}
 	publisher, err := o.publisher(logger)
 	if err != nil {
 		return err
@@ -95,14 +105,16 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	defer publisher.Close()
 
 	relay, err := outbox.NewRelay(pool, publisher, outbox.RelayConfig{
-		Schema:       schema,
-		Mode:         mode,
-		WAL:          wal,
-		Format:       outbox.Format(keyword(o.format)),
-		Retention:    time.Duration(o.retention),
-		Lease:        time.Duration(o.lease),
-		DrainTimeout: time.Duration(o.drainTimeout),
-		Logger:       logger,
+		Schema:        schema,
+		Mode:          mode,
+		WAL:           wal,
+		Format:        outbox.Format(keyword(o.format)),
+		Retention:     time.Duration(o.retention),
+		Lease:         time.Duration(o.lease),
+		DrainTimeout:  time.Duration(o.drainTimeout),
+		Logger:        logger,
+		Archive:       archive,
+		StopArchiving: o.stopArchiving,
 	})
 	if err != nil {
 		return usageError{err}
@@ -121,6 +133,25 @@ func (o *relayOptions) relay(ctx context.Context, logger *slog.Logger) error {
 	}
 	logger.Info("relay has stopped")
 	return nil
+}
+
+// archiveFunc returns nil without --archive. A directory that cannot be used is refused now,
+// and not in some days, when the first event is old enough.
+func (o *relayOptions) archiveFunc() (func(context.Context, []outbox.Archived) error, error) {
+	if o.archive == "" {
+		return nil, nil
+	}
+	if o.stopArchiving {
+		return nil, usagef("give --archive or --stop-archiving, not both")
+	}
+	probe, err := os.CreateTemp(string(o.archive), ".*.tmp")
+	if err == nil {
+		err = errors.Join(probe.Close(), os.Remove(probe.Name()))
+	}
+	if err != nil {
+		return nil, usagef("--archive must be a directory that exists and can be written: %v", err)
+	}
+	return outbox.ArchiveTo(string(o.archive)), nil
 }
 
 func (o *relayOptions) publisher(logger *slog.Logger) (*kafka.Publisher, error) {

@@ -14,17 +14,18 @@ import (
 
 func resendCommand() *cobra.Command {
 	var pick outbox.Resend
+	var archive override
 	r := repair{
 		verb: "resend", done: "Queued", noun: "event", after: "A running relay sends each again.",
 		warning: "A resent event arrives after newer events of its key. Consumers that have handled it drop it; any other reader sees it again.",
 	}
 	cmd := operate(&cobra.Command{
 		Use:   "resend",
-		Short: "Send retained events again, by topic, key or time",
+		Short: "Send retained or archived events again, by topic, key or time",
 		Long: "Add copies of sent events to the end of the log. A copy keeps its id and its time, so a consumer\n" +
 			"that has handled the event drops it. Copies keep their order, but come after newer events of\n" +
 			"their keys; on a compacted topic the last copy becomes its key's value.",
-		Example: "  millrace resend --topic orders --since 2h --dry-run\n  millrace resend --key order-1042",
+		Example: "  millrace resend --topic orders --since 2h --dry-run\n  millrace resend --key order-1042\n  millrace resend --archive /var/lib/millrace --topic orders",
 		Args:    noArguments,
 	}, func(ctx context.Context, op operation) error {
 		switch {
@@ -39,6 +40,9 @@ func resendCommand() *cobra.Command {
 		}
 		if pick.Since.After(status.At) {
 			return usagef("--since is in the future; the database's time is %s", display.Time(status.At))
+		}
+		if archive != "" {
+			return resendArchived(ctx, op, r, string(archive), pick)
 		}
 		counting := newProgress(op.cmd.ErrOrStderr())
 		pick.Progress = logProgress(counting, "Counting")
@@ -61,8 +65,24 @@ func resendCommand() *cobra.Command {
 	flags.Var((*moment)(&pick.Since), "since", "only those added at or after this: an age such as 2h, or 2027-01-31T09:00:00Z")
 	flags.Var((*moment)(&pick.Until), "until", "only those added before this")
 	flags.BoolVar(&pick.All, "all", false, "every retained event")
+	flags.Var(&archive, "archive", "take them from this `file` or directory of an archive, and not from the table")
 	r.register(flags)
 	return cmd.Command
+}
+
+// resendArchived reads the archive twice. The first pass counts, and finds any damage before an event is sent.
+func resendArchived(ctx context.Context, op operation, r repair, path string, pick outbox.Resend) error {
+	events, err := outbox.ReadArchive(path)
+	if err != nil {
+		return usageError{err}
+	}
+	count := pick
+	count.DryRun = true
+	matched, err := op.Outbox.ResendArchived(ctx, events, count)
+	if err != nil {
+		return err
+	}
+	return r.run(ctx, op, matched, func() (int, error) { return op.Outbox.ResendArchived(ctx, events, pick) })
 }
 
 // logProgress reports on a pass through the whole log.

@@ -114,8 +114,16 @@ groups:
           summary: A transaction has held a gap in {{ $labels.schema }} for {{ $value | humanizeDuration }}.
           action: millrace doctor --schema {{ $labels.schema }}
 
+      - alert: MillraceArchiveFailing
+        expr: sum by (database, job) (rate(millrace_chore_failures_total{chore="archive old events"}[7m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.job }} cannot archive old events, and so deletes none.'
+          action: Search its log for "could not archive old events".
+
       - alert: MillraceChoreFailing
-        expr: sum by (database, job, chore) (rate(millrace_chore_failures_total[10m])) > 0
+        expr: sum by (database, job, chore) (rate(millrace_chore_failures_total{chore!="archive old events"}[10m])) > 0
         for: 20m
         labels: {severity: warning}
         annotations:

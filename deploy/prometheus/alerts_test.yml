@@ -205,6 +205,21 @@ tests:
               summary: A transaction has held a gap in shop for 1h 6m 0s.
               action: millrace doctor --schema shop
 
+  - name: an archive keeps failing, and another fails once
+    interval: 1m
+    input_series:
+      - {series: 'millrace_chore_failures_total{job="orders", chore="archive old events"}', values: '0+1x30'}
+      - {series: 'millrace_chore_failures_total{job="billing", chore="archive old events"}', values: '0 1x30'}
+    alert_rule_test:
+      - {alertname: MillraceArchiveFailing, eval_time: 10m, exp_alerts: []}
+      - alertname: MillraceArchiveFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: orders}
+            exp_annotations:
+              summary: orders cannot archive old events, and so deletes none.
+              action: Search its log for "could not archive old events".
+
   - name: a clean-up keeps failing
     interval: 1m
     input_series:

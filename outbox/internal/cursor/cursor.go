@@ -3,6 +3,7 @@
 package cursor
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -100,8 +101,9 @@ func (c *Cursor) SearchAllGaps() {
 	}
 }
 
-// Survey takes in the writers that are running now.
-func (c *Cursor) Survey(running map[string]Writer) {
+// Survey takes in the writers that were running at some time after High had reached high.
+// That says nothing about the gaps above it. Surveys must come in the order in which they were made.
+func (c *Cursor) Survey(running map[string]Writer, high int64) {
 	next := make([]Gap, 0, len(c.Gaps))
 	var last *owners
 	for o, gaps := range c.eachOwners {
@@ -119,7 +121,10 @@ func (c *Cursor) Survey(running map[string]Writer) {
 			last = now
 		}
 		for _, g := range gaps {
-			next = append(next, Gap{g.From, g.To, last})
+			if g.From < high {
+				g.owners = last
+			}
+			next = append(next, g)
 		}
 	}
 	c.Gaps = next
@@ -166,6 +171,20 @@ func (c *Cursor) Advance(seqs []int64, searched bool) {
 // Equal ignores what is known about the gaps' owners.
 func (p Position) Equal(q Position) bool {
 	return p.High == q.High && slices.EqualFunc(p.Gaps, q.Gaps, func(a, b Gap) bool { return a.From == b.From && a.To == b.To })
+}
+
+// Without returns the position with gaps for seqs, which are in order and have been read.
+func (p Position) Without(seqs []int64) Position {
+	gaps := slices.Clone(p.Gaps)
+	for i, seq := range seqs {
+		if i > 0 && seq == seqs[i-1]+1 {
+			gaps[len(gaps)-1].To++
+		} else {
+			gaps = append(gaps, Gap{From: seq, To: seq + 1})
+		}
+	}
+	slices.SortFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.From, b.From) })
+	return Position{High: p.High, Gaps: gaps}
 }
 
 // Bounds returns gaps as two arrays, for SQL.

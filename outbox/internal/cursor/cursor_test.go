@@ -20,9 +20,10 @@ type logModel struct {
 	// that its transaction drew earlier.
 	before map[int64][]int64
 
-	cursor Cursor
-	saved  Position
-	seen   map[int64]bool
+	cursor       Cursor
+	saved        Position
+	seen         map[int64]bool
+	finishSurvey func()
 }
 
 type modelTx struct {
@@ -50,12 +51,22 @@ func (m *logModel) commit(name string) {
 	delete(m.running, name)
 }
 
-func (m *logModel) survey() {
+// startSurvey looks at the writers. The cursor may move on before finishSurvey tells it.
+func (m *logModel) startSurvey() {
 	running := map[string]Writer{}
 	for name, tx := range m.running {
 		running[name] = tx.Writer
 	}
-	m.cursor.Survey(running)
+	high := m.cursor.High
+	m.finishSurvey = func() { m.cursor.Survey(running, high) }
+}
+
+func (m *logModel) survey() {
+	if m.finishSurvey == nil {
+		m.startSurvey()
+	}
+	m.finishSurvey()
+	m.finishSurvey = nil
 }
 
 func (m *logModel) read(t *rapid.T, limit int) {
@@ -117,8 +128,9 @@ func TestCursorReadsEveryCommittedRowOnceAndInOrder(t *testing.T) {
 					m.running[fmt.Sprint("-1/", tx.XID)] = tx
 				}
 			},
-			"survey": func(*rapid.T) { m.survey() },
-			"read":   func(t *rapid.T) { m.read(t, rapid.IntRange(1, 6).Draw(t, "limit")) },
+			"start a survey": func(*rapid.T) { m.startSurvey() },
+			"survey":         func(*rapid.T) { m.survey() },
+			"read":           func(t *rapid.T) { m.read(t, rapid.IntRange(1, 6).Draw(t, "limit")) },
 			"idle": func(t *rapid.T) {
 				for range 3 {
 					m.survey()
@@ -128,6 +140,7 @@ func TestCursorReadsEveryCommittedRowOnceAndInOrder(t *testing.T) {
 			"save": func(*rapid.T) { m.saved, seenWhenSaved = m.cursor.Position, maps.Clone(m.seen) },
 			"fail over": func(*rapid.T) {
 				m.cursor, m.seen = Cursor{Position{High: m.saved.High}}, map[int64]bool{}
+				m.finishSurvey = nil
 				maps.Copy(m.seen, seenWhenSaved)
 				for _, g := range m.saved.Gaps {
 					m.cursor.Gaps = append(m.cursor.Gaps, Gap{From: g.From, To: g.To})
@@ -163,10 +176,10 @@ func TestGapsOfOneLongWriterAreNotSearchedAgain(t *testing.T) {
 	long := map[string]Writer{"3/1": {XID: 7}}
 	for seq := int64(2); seq <= 2000; seq += 2 {
 		c.Advance([]int64{seq}, true)
-		c.Survey(long)
+		c.Survey(long, c.High)
 	}
 	c.Advance(nil, true)
-	c.Survey(long)
+	c.Survey(long, c.High)
 
 	search, running := c.Plan()
 	require.Len(t, c.Gaps, 1000)

@@ -161,9 +161,7 @@ func (f *follower) closeGaps(ctx context.Context) error {
 	if !lasting {
 		return nil
 	}
-	if err := f.survey(ctx); err != nil {
-		return err
-	}
+	f.survey()
 	from, to := cursor.Bounds(slices.DeleteFunc(slices.Clone(f.cursor.Gaps), func(g cursor.Gap) bool { return !g.Abandoned() }))
 	if len(from) == 0 {
 		return nil

@@ -12,9 +12,8 @@ import (
 )
 
 const (
-	busyPoll    = 2 * time.Millisecond
-	idlePoll    = 50 * time.Millisecond
-	surveyEvery = 100 * time.Millisecond
+	busyPoll = 2 * time.Millisecond
+	idlePoll = 50 * time.Millisecond
 )
 
 // step is a page and the position that the log is read to once it is sent.
@@ -26,8 +25,8 @@ type step struct {
 // poller reads the log from the table.
 type poller struct {
 	*term
-	cursor     cursor.Cursor
-	surveyedAt time.Time
+	cursor   cursor.Cursor
+	surveyor surveyor
 	// limit follows the number of events that fit in a page, so that the server
 	// does not size up thousands of large events to return five.
 	limit int
@@ -76,10 +75,8 @@ func (p *poller) run(ctx context.Context, steps chan<- step, done func() bool) e
 // and the tail are read in one snapshot, so an event is never seen without those
 // that were committed before it.
 func (p *poller) read(ctx context.Context) (events eventlog.Page, more bool, err error) {
-	if len(p.cursor.Gaps) > 0 && time.Since(p.surveyedAt) >= surveyEvery {
-		if err := p.survey(ctx); err != nil {
-			return eventlog.Page{}, false, err
-		}
+	if len(p.cursor.Gaps) > 0 {
+		p.survey()
 	}
 	search, running := p.cursor.Plan()
 	var (
@@ -136,13 +133,3 @@ var (
 		LATERAL (SELECT * FROM {schema}.outbox WHERE seq >= lo AND seq < hi ORDER BY seq LIMIT $2) o
 		ORDER BY n, seq LIMIT $2`)
 )
-
-func (p *poller) survey(ctx context.Context) error {
-	running, err := eventlog.RunningWriters(ctx, p.db, p.schema)
-	if err != nil {
-		return err
-	}
-	p.cursor.Survey(running)
-	p.surveyedAt = time.Now()
-	return nil
-}

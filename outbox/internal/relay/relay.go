@@ -2,7 +2,8 @@
 //
 // A [Relay] competes for the lease, and leads for a term. In a term a poller, or a follower
 // of the WAL, reads pages of events and hands them to a sender. Beside them run the saving
-// of the cursor, the retrying of parked events, the release of delayed ones, and pruning.
+// of the cursor, the retrying of parked events, the catching up of
+// partitions that were down, the release of delayed ones, and pruning.
 package relay
 
 import (
@@ -18,6 +19,7 @@ import (
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/wire"
+	"github.com/millrace-go/millrace/outbox/internal/archive"
 	"github.com/millrace-go/millrace/outbox/internal/cursor"
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 	"github.com/millrace-go/millrace/outbox/internal/wal"
@@ -30,6 +32,8 @@ type Config struct {
 	Format                         eventlog.Format
 	Retention, Lease, DrainTimeout time.Duration
 	Logger                         *slog.Logger
+	Archive                        func(context.Context, []archive.Event) error
+	StopArchiving                  bool
 }
 
 // State is what a relay is doing. Package outbox documents each.
@@ -73,6 +77,9 @@ func New(db pg.DB, schema pg.Schema, publisher message.Publisher, cfg Config) *R
 		log: cfg.Logger.With("schema", string(schema)), meters: newMeters(schema),
 	}
 	r.given = settings{retention: cfg.Retention, format: cfg.Format}
+	if cfg.Archive != nil || cfg.StopArchiving {
+		r.given.archived = new(cfg.Archive != nil)
+	}
 	if p, ok := publisher.(partitioned); ok {
 		r.given.partitioner = p.Partitioner()
 	}

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/millrace-go/millrace/internal/pause"
@@ -27,14 +28,12 @@ type sender struct {
 
 // run sends steps until there are no more, and moves the sent position.
 func (s *sender) run(ctx context.Context, steps <-chan step) error {
-	if err := s.loadParkedTopics(ctx); err != nil {
-		return err
-	}
 	for step := range steps {
 		since := time.Now()
 		for failures := 1; ; failures++ {
 			giveUp := step.Full() && time.Since(since) > parkStuckPageAfter
 			var sendErr, err error
+			tried := len(step.Seqs)
 			step.Page, sendErr, err = s.sendWave(ctx, step.Page, giveUp)
 			if err != nil {
 				return err
@@ -42,8 +41,12 @@ func (s *sender) run(ctx context.Context, steps <-chan step) error {
 			if len(step.Seqs) == 0 {
 				break
 			}
-			// The first failure and then ever fewer, since an outage can last for hours.
-			if failures&(failures-1) == 0 || failures%64 == 0 {
+			if len(step.Seqs) < tried {
+				// The cursor passes the others, and keeps those that wait as gaps.
+				s.sent.Store(new(step.after.Without(slices.Sorted(slices.Values(step.Seqs)))))
+				s.counts.pass()
+			}
+			if worthLogging(failures) {
 				s.log.Warn("relay could not send and will try again", "events", len(step.Seqs), "topic", step.Records[0].Topic, "error", sendErr)
 			}
 			if !pause.For(ctx, brokerBackoff.After(failures)) {
@@ -59,6 +62,9 @@ func (s *sender) run(ctx context.Context, steps <-chan step) error {
 	}
 	return nil
 }
+
+// worthLogging picks the first failure and then ever fewer, since an outage can last for hours.
+func worthLogging(failures int) bool { return failures&(failures-1) == 0 || failures%64 == 0 }
 
 // appendNext adds the next step, if there is one, so that the events which fail do
 // not hold back those behind them.
@@ -78,10 +84,15 @@ func (s *step) appendNext(steps <-chan step) {
 // sendWave sends or parks what it can of a page. It returns the rest, and the error that
 // kept the first of those from being sent.
 func (s *sender) sendWave(ctx context.Context, events eventlog.Page, giveUp bool) (rest eventlog.Page, sendErr, err error) {
+	s.wave.Lock()
+	defer s.wave.Unlock()
 	eventlog.Apply(s.settings.format, events.Records)
-	events, err = s.parkBehindParked(ctx, events)
-	if err != nil || len(events.Seqs) == 0 {
+	events, parked, err := s.splitBehindParked(ctx, events)
+	if err != nil {
 		return eventlog.Page{}, nil, err
+	}
+	if len(events.Seqs) == 0 {
+		return eventlog.Page{}, nil, s.park(ctx, parked)
 	}
 	if err := ctx.Err(); err != nil {
 		return eventlog.Page{}, nil, err
@@ -91,19 +102,19 @@ func (s *sender) sendWave(ctx context.Context, events eventlog.Page, giveUp bool
 	failedBefore := s.failed
 	s.failed = nil
 	if errs == nil {
-		return eventlog.Page{}, nil, nil
+		return eventlog.Page{}, nil, s.park(ctx, parked)
 	}
 	if err := ctx.Err(); err != nil {
 		return eventlog.Page{}, nil, err
 	}
 
 	outcome := groupByKey(events, errs)
-	var refused []failure
 	s.failed = map[int64]bool{}
 	for _, f := range outcome.failures {
 		// A publisher that keeps failing an event while it takes others is refusing it.
-		if errors.Is(f.err, wire.ErrRefused) || s.plainPublisher && (giveUp || failedBefore[f.seq] && len(outcome.sent) > 0) {
-			refused = append(refused, f)
+		refused := errors.Is(f.err, wire.ErrRefused) || s.plainPublisher && (giveUp || failedBefore[f.seq] && len(outcome.sent) > 0)
+		if refused || waitsFor(f.err) != noPartition {
+			parked = append(parked, f.parkings(events)...)
 			continue
 		}
 		if sendErr == nil {
@@ -114,7 +125,7 @@ func (s *sender) sendWave(ctx context.Context, events eventlog.Page, giveUp bool
 			rest.Add(events.Seqs[i], eventlog.Detached(&events.Records[i]))
 		}
 	}
-	return rest, sendErr, s.park(ctx, events, refused)
+	return rest, sendErr, s.park(ctx, parked)
 }
 
 // failure is the first event of a key that was not sent.

@@ -31,6 +31,13 @@ type term struct {
 	// parked wakes the loop that retries parked events.
 	parked pause.Signal
 	counts sendCounts
+	// end ends the term, for a reason.
+	end context.CancelCauseFunc
+	// wave is held by the sender while it works on a page.
+	wave       sync.Mutex
+	waiting    waitingPartitions
+	retrySlots retrySlots
+	layouts    keyLayouts
 }
 
 // lead reads, sends and saves side by side until ctx ends or the term fails.
@@ -43,8 +50,13 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 	}
 	r.state.Store(Leading)
 	r.log.Info("relay is leading", "retention", settings.retention.String(), "format", string(settings.format))
-	ctx = wire.WithPartitioner(ctx, settings.partitioner)
-	t := &term{Relay: r, lease: lease, settings: settings, parked: pause.NewSignal()}
+	t := &term{
+		Relay: r, lease: lease, settings: settings, parked: pause.NewSignal(),
+		waiting:    waitingPartitions{pages: make(chan struct{}, catchUpPages), grown: map[wire.Partition]bool{}},
+		retrySlots: retrySlots{last: map[string]time.Time{}},
+		layouts:    keyLayouts{byTopic: map[string]*keyLayout{}},
+	}
+	ctx = wire.WithLeader(wire.WithPartitioner(ctx, settings.partitioner), t)
 	t.sent.Store(new(saved))
 
 	// At shutdown, reading stops at once and sending is given time to finish.
@@ -52,13 +64,16 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 	defer stop()
 	sending, end := context.WithCancelCause(grace)
 	defer end(nil)
+	t.end = end
 	reading, stopReading := context.WithCancel(sending)
 	defer stopReading()
 	defer context.AfterFunc(ctx, stopReading)()
 
 	steps := make(chan step)
 	poller := &poller{term: t, cursor: cursor.Cursor{Position: saved}, limit: eventlog.PageRows}
+	poller.surveyor = surveyor{asked: make(chan int64), done: make(chan survey, 1)}
 	var wg sync.WaitGroup
+	t.waiting.start = func(work func(context.Context)) { wg.Go(func() { work(reading) }) }
 	wg.Go(func() { lease.keep(sending, acquiredAt, end) })
 	wg.Go(func() {
 		if err := poller.produce(reading, steps); reading.Err() == nil {
@@ -67,16 +82,26 @@ func (r *Relay) lead(ctx context.Context, lease *lease, acquiredAt time.Time, sa
 		close(steps)
 	})
 	wg.Go(func() {
+		if err := t.runSurveys(reading, poller.surveyor); reading.Err() == nil {
+			end(err)
+		}
+	})
+	wg.Go(func() {
 		for pause.For(sending, saveEvery) {
 			if err := t.save(sending, &saved); err != nil {
 				end(err)
 			}
 		}
 	})
-	wg.Go(func() { t.repeat(reading, "retry parked events", time.Second, t.parked, t.retryParked) })
 	wg.Go(func() { t.repeat(reading, "release delayed events", 100*time.Millisecond, nil, t.releaseDue) })
-	wg.Go(func() { t.repeat(reading, "delete old events", t.pruneEvery(), nil, t.pruner()) })
-	end((&sender{term: t}).run(sending, steps))
+	wg.Go(func() { t.cleanUp(reading) })
+	sender := &sender{term: t}
+	err = sender.loadParked(sending)
+	if err == nil {
+		wg.Go(func() { t.repeat(reading, "retry parked events", time.Second, t.parked, t.retryParked) })
+		err = sender.run(sending, steps)
+	}
+	end(err)
 	wg.Wait()
 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)

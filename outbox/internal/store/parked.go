@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
-// Parked is an event that the broker refused, or one that waits behind such an event.
+// Parked is an event that the broker refused, one behind such an event, or one whose partition is down.
 type Parked struct {
 	// Seq is its position in the log.
 	Seq     int64  `json:"seq"`
@@ -27,7 +27,7 @@ type Parked struct {
 	Error     string    `json:"error"`
 	CreatedAt time.Time `json:"created_at"`
 	ParkedAt  time.Time `json:"parked_at"`
-	// RetryAt is when the relay next tries it, and is zero behind another event.
+	// RetryAt is when the relay next tries it, and is zero behind another event or while its partition is down.
 	RetryAt time.Time `json:"retry_at,omitzero"`
 	// Behind is the Seq of the event that holds it back, or zero if it is its key's first.
 	Behind int64 `json:"behind,omitempty"`

@@ -88,7 +88,7 @@ const countSelected = `SELECT count(*) FROM {schema}.outbox_parked WHERE seq = A
 
 func (s *Store) retry(ctx context.Context, seqs []int64) (stillParked int, err error) {
 	err = s.takeTurn(ctx, func(b *pg.Batch) {
-		b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = least(retry_at, now()) WHERE seq = ANY(ARRAY(
+		b.Queue(`UPDATE {schema}.outbox_parked SET retry_at = least(retry_at, now()) WHERE waits_for IS NULL AND seq = ANY(ARRAY(
 			SELECT coalesce(`+firstOfKey("seq")+`, seq) FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[])))`, seqs)
 		b.Queue(countSelected, seqs).Scan(&stillParked)
 	})
@@ -135,9 +135,10 @@ func (s *Store) discardWhenIdle(ctx context.Context, seqs []int64) (total int, e
 // delete would not stop it and later events of its key could overtake it. The leader
 // reads a key only while its first event is due, and that stays due until the outcome
 // is stored; the margin covers the time until this transaction commits. A new leader
-// also reads again whatever the saved cursor has not passed.
+// also reads again whatever the saved cursor has not passed, and any event that waits for
+// a partition can be on its way.
 var mayBeInFlight = `EXISTS (SELECT FROM {schema}.outbox_lease WHERE singleton AND expires_at > clock_timestamp())
-	AND (coalesce(` + firstOfKey("retry_at") + `, retry_at) <= clock_timestamp() + interval '250 milliseconds'
+	AND (e.waits_for IS NOT NULL OR coalesce(` + firstOfKey("retry_at") + `, retry_at) <= clock_timestamp() + interval '250 milliseconds'
 		OR (SELECT e.seq > high OR gaps @> e.seq FROM ` + eventlog.SavedCursor + ` saved))`
 
 // discard deletes from the log too, so that nothing can send the events later.

@@ -47,6 +47,16 @@ type Resend struct {
 	Progress func(matched int, done float64)
 }
 
+func (r Resend) check() error {
+	switch {
+	case !r.All && r.Topic+r.Key+r.EventID == "" && r.Since.IsZero() && r.Until.IsZero():
+		return errors.New("outbox: nothing says which events to send again; set All for every retained one")
+	case !r.Until.IsZero() && !r.Since.Before(r.Until):
+		return errors.New("outbox: Since must be before Until")
+	}
+	return nil
+}
+
 const resendWindow = 50_000
 
 // Resend adds a copy of each matching event that is still retained to the end of the
@@ -105,11 +115,8 @@ func (s *Store) SelectResend(ctx context.Context, r Resend) (*ResendSelection, e
 }
 
 func (s *Store) selectSent(ctx context.Context, r Resend) (*ResendSelection, error) {
-	switch {
-	case !r.All && r.Topic+r.Key+r.EventID == "" && r.Since.IsZero() && r.Until.IsZero():
-		return nil, errors.New("outbox: nothing says which events to send again; set All for every retained one")
-	case !r.Until.IsZero() && !r.Since.Before(r.Until):
-		return nil, errors.New("outbox: Since must be before Until")
+	if err := r.check(); err != nil {
+		return nil, err
 	}
 	selected := &ResendSelection{Progress: r.Progress, store: s, filter: r}
 	b := s.schema.Snapshot()
