@@ -47,6 +47,9 @@ var breakages = []breakage{
 	{"durability", []edit{
 		{"internal/pg/batch.go", "THEN set_config('synchronous_commit', 'on', true) = 'on'", "THEN true"},
 	}, "--only=crash-async --faults=2", check.Lost},
+	{"fencing", []edit{
+		{"kafka/internal/produce/settings.go", `strings.Contains(settings["cleanup.policy"], "compact")`, `strings.Contains("", "compact")`},
+	}, "--only=late-batch --faults=2 --rate=200", check.Stale},
 	{"lease-check", []edit{noLeaseCheck}, longFreeze, ""},
 	{"lease", []edit{noLeaseCheck, {"outbox/internal/relay/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},
 }
@@ -90,7 +93,7 @@ func (b breakage) run(ctx context.Context, seed uint64) (found []string, err err
 		return nil, err
 	}
 	var complaints bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, strings.Fields(fmt.Sprintf("--seed=%d --events=0 --rate=1500 %s", seed, b.flags))...)
+	cmd := exec.CommandContext(ctx, program, strings.Fields(fmt.Sprintf("--seed=%d --brokers=1 --events=0 --rate=1500 %s", seed, b.flags))...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, io.MultiWriter(os.Stdout, &complaints)
 	err = cmd.Run()
 	for line := range strings.Lines(complaints.String()) {

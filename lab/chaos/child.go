@@ -64,7 +64,8 @@ func runChild() error {
 }
 
 func (p part) relay(ctx context.Context, pool *pgxpool.Pool) error {
-	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: p.Brokers})
+	// Without compression, a proxy can find an event in a request.
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: p.Brokers, Compression: kafka.CompressionNone})
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ var (
 // consume runs every handler, the orchestrator of checkouts and trips, and the participants.
 func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	subs := map[string]message.Subscriber{}
-	for _, topic := range []string{bulk, single, echo, growing, fragile, commands, tripCommands, replies} {
+	for _, topic := range []string{bulk, single, echo, growing, fragile, patchy, state, commands, tripCommands, replies} {
 		sub, err := p.subscriber(topic)
 		if err != nil {
 			return err
@@ -64,7 +64,7 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	orchestrator.Register(router, subs[replies])
 	participant.Register(router, subs[commands])
 	agent.Register(router, subs[tripCommands])
-	for _, topic := range []string{bulk, growing, echo} {
+	for _, topic := range []string{bulk, growing, echo, patchy, state} {
 		router.AddConsumerHandler(topic, topic, once.Subscriber(subs[topic]), once.HandleBatch(middleware.BatchConfig{Workers: 2},
 			func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
 				_, err := takeEffect(ctx, tx, topic, 2003, msgs...)

@@ -31,6 +31,9 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add := func(kind string, lasts time.Duration, do func(*system, context.Context, fault) error, holds ...string) {
 		cards = append(cards, fault{kind: kind, lasts: lasts, do: do, holds: holds})
 	}
+	addFullOnly := func(kind string, do func(*system, context.Context, fault) error, holds ...string) {
+		cards = append(cards, fault{kind: kind, do: do, holds: holds, fullOnly: true})
+	}
 	oneOf := func(names []string) string { return names[random.IntN(len(names))] }
 	victims := everyProcess
 	if round == 0 { // one of each sort, which keeps a quick run short
@@ -49,6 +52,11 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("cut-kafka", 0, (*system).cutKafka, broker)
 	add("stall-kafka", sessionTimeout, (*system).stallKafka, broker)
 	add("stale-leader", 4*time.Second, (*system).staleLeader, append([]string{broker}, relays...)...)
+	addFullOnly("leader-change", (*system).changeLeaders, broker)
+	addFullOnly("late-batch", (*system).lateBatch, append([]string{broker}, relays...)...)
+	if round == 0 {
+		addFullOnly("partition-down", (*system).partitionDown, broker)
+	}
 	if round%3 != 0 {
 		return cards
 	}
@@ -65,7 +73,7 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("broker-crash", 0, (*system).crashKafka, broker)
 	add("broker-outage", 10*time.Second, (*system).outage, broker)
 	add("add-partitions", 0, (*system).addPartitions, broker)
-	add("add-partitions-in-order", 0, (*system).addPartitionsInOrder, append([]string{broker}, relays...)...)
+	add("add-partitions-in-order", 0, (*system).addPartitionsInOrder, broker)
 	if round < 6 { // each replays all that came before
 		add("reset-offsets", 0, (*system).resetOffsets, append([]string{broker}, consumers...)...)
 	}

@@ -6,36 +6,62 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-go/millrace/internal/pause"
+	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 func (s *system) cutKafka(context.Context, fault) error {
-	s.toKafka.Cut()
+	for _, p := range s.toKafka {
+		p.Cut()
+	}
 	return nil
 }
 
 func (s *system) stallKafka(ctx context.Context, f fault) error {
-	defer s.toKafka.Stall()()
+	for _, p := range s.toKafka {
+		defer p.Stall()()
+	}
 	pause.For(ctx, f.lasts)
 	return nil
 }
 
-func (s *system) crashKafka(ctx context.Context, _ fault) error { return s.kafka.Crash(ctx) }
+// crashKafka takes the brokers in turn, from the last. The first is also the controller.
+func (s *system) crashKafka(ctx context.Context, _ fault) error {
+	s.crashes++
+	if err := s.kafka[len(s.kafka)-1-(s.crashes-1)%len(s.kafka)].Crash(ctx); err != nil {
+		return err
+	}
+	return s.inSync(ctx)
+}
 
 // outage outlasts the publisher's timeout and the lag at which a WAL slot is dropped.
 func (s *system) outage(ctx context.Context, f fault) error {
-	if err := s.kafka.Stop(ctx); err != nil {
-		return err
+	// A broker needs the controller to stop cleanly.
+	for _, k := range slices.Backward(s.kafka) {
+		if err := k.Stop(ctx); err != nil {
+			return err
+		}
 	}
 	pause.For(ctx, f.lasts)
-	return s.kafka.Start(ctx)
+	var starting errgroup.Group
+	for _, k := range s.kafka {
+		starting.Go(func() error { return k.Start(ctx) })
+	}
+	if err := starting.Wait(); err != nil {
+		return err
+	}
+	return s.inSync(ctx)
 }
 
 func (s *system) grow(ctx context.Context, topic string) error {
@@ -45,20 +71,31 @@ func (s *system) grow(ctx context.Context, topic string) error {
 	})
 }
 
-// addPartitions gives most keys a new partition while their old one still has events.
+// addPartitions goes around the relay, which must keep the keys where they are.
 func (s *system) addPartitions(ctx context.Context, _ fault) error { return s.grow(ctx, growing) }
 
-// addPartitionsInOrder follows the manual, so order must hold.
+// addPartitionsInOrder moves the keys as "millrace topics grow" does, while everything runs.
 func (s *system) addPartitionsInOrder(ctx context.Context, _ fault) error {
-	s.stop(syscall.SIGTERM, relays...)
-	if err := s.until(ctx, func() error { return s.caughtUp(ctx, echo) }); err != nil {
+	store, err := outbox.NewStore(s.db, "")
+	if err != nil {
 		return err
 	}
-	if err := s.grow(ctx, echo); err != nil {
+	brokers, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: s.kafkaAddresses(), Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
 		return err
 	}
-	pause.For(ctx, time.Second) // the broker confirms partitions before it serves them
-	return s.start(relays...)
+	defer brokers.Close()
+	return s.until(ctx, func() error {
+		topic, err := brokers.DescribeTopic(ctx, echo)
+		if err = errors.Join(err, topic.Err); err != nil {
+			return err
+		}
+		return store.MoveKeys(ctx, outbox.KeyMove{
+			Topic: echo, From: topic.Partitions, To: topic.Partitions + 1, MaxHold: 30 * time.Second,
+			Prepare: func(ctx context.Context) error { return brokers.GrowTopic(ctx, echo, topic.Partitions+1) },
+			Drain:   func(ctx context.Context) error { return brokers.AwaitGroups(ctx, echo, []string{echo}, nil) },
+		})
+	})
 }
 
 func (s *system) resetOffsets(ctx context.Context, _ fault) error {

@@ -22,6 +22,7 @@ import (
 type options struct {
 	seed                 uint64
 	events, faults, rate int
+	brokers              int
 	stretch              uint
 	gap, soak, patience  time.Duration
 	only, without        []string
@@ -41,6 +42,7 @@ func parse(args []string) (o options, err error) {
 	flags.IntVar(&o.events, "events", 1_000_000, "the least events to commit")
 	flags.IntVar(&o.faults, "faults", 200, "the least faults to deal")
 	flags.IntVar(&o.rate, "rate", 3000, "about how many events to write each second")
+	flags.IntVar(&o.brokers, "brokers", 3, "how many Kafka brokers to run: 1 or 3")
 	flags.DurationVar(&o.gap, "gap", 1800*time.Millisecond, "the mean time between faults")
 	flags.UintVar(&o.stretch, "stretch", 1, "make each fault last this many times as long")
 	flags.DurationVar(&o.patience, "patience", 4*time.Minute, "how long to wait for the system to recover or finish")
@@ -63,6 +65,10 @@ func parse(args []string) (o options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		err = fmt.Errorf("%q is not a flag; see --help", flags.Arg(0))
+	case o.brokers != 1 && o.brokers != 3:
+		err = errors.New("--brokers must be 1 or 3")
+	case o.brokers == 1 && (slices.Contains(o.only, "partition-down") || slices.Contains(o.only, "leader-change")):
+		err = errors.New("partition-down and leader-change need --brokers 3")
 	case o.rate < 10 || o.rate > 100_000:
 		err = errors.New("--rate must be from 10 to 100000")
 	case o.soak != 0 && o.soak < 12*time.Minute:
@@ -108,7 +114,7 @@ func runSystem(ctx context.Context, opts options) error {
 	if err := s.startProcesses(); err != nil {
 		return err
 	}
-	s.say("PostgreSQL %s, Apache Kafka and %d processes are running", s.postgres.Version, len(s.processes))
+	s.say("PostgreSQL %s, Apache Kafka on %d brokers and %d processes are running", s.postgres.Version, s.brokers, len(s.processes))
 	if s.soak > 0 {
 		return s.runSoak(ctx)
 	}

@@ -51,7 +51,7 @@ func (s *system) readTopics(ctx context.Context, names []string, each func(r *kg
 	var left int64
 	ends.Each(func(end kadm.ListedOffset) { left += end.Offset })
 
-	client, err := kgo.NewClient(kgo.SeedBrokers(s.kafka.Brokers...), kgo.ConsumeTopics(names...))
+	client, err := kgo.NewClient(kgo.SeedBrokers(s.kafkaAddresses()...), kgo.ConsumeTopics(names...))
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,8 @@ type fault struct {
 	// lasts is the least time that it lasts. The schedule adds up to as much again.
 	lasts time.Duration
 	after time.Duration
+	// fullOnly faults are left out of a run on one broker, unless they are asked for.
+	fullOnly bool
 }
 
 func (f fault) String() string { return f.kind + " (" + strings.Join(f.holds, ", ") + ")" }
@@ -63,6 +65,9 @@ func (s *system) runChaos(ctx context.Context) error {
 	landed, slots := map[string]int{}, make(chan struct{}, overlap)
 	var dealt, missed, events int
 	for f := range schedule(s.seed, s.gap, s.only) {
+		if f.fullOnly && s.brokers == 1 && len(s.only) == 0 {
+			continue
+		}
 		mu.Lock()
 		enough := dealt-missed >= s.faults
 		mu.Unlock()

@@ -16,7 +16,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/devstack"
@@ -45,19 +44,23 @@ type system struct {
 	fail    context.CancelCauseFunc
 
 	postgres *devstack.Postgres
-	kafka    *devstack.ApacheKafka
-	// toPostgres is for db alone, and only follows promotions. All Kafka clients share toKafka.
-	toPostgres, toKafka *proxy.Proxy
-	db                  *pgxpool.Pool
-	admin               *kadm.Client
-	processes           map[string]*process
-	dependency          dependency
-	closers             []func()
+	kafka    []*devstack.ApacheKafka
+	// toPostgres is for db alone, and only follows promotions. All Kafka clients share
+	// toKafka, which has a proxy for each broker.
+	toPostgres *proxy.Proxy
+	toKafka    []*proxy.Proxy
+	db         *pgxpool.Pool
+	admin      *kadm.Client
+	processes  map[string]*process
+	dependency dependency
+	closers    []func()
 
 	mu     sync.Mutex
 	spells []check.Spell
 	// givenUp counts the dead letters that the dependency's outages left.
 	givenUp int
+	// crashes and lateBatches count those faults, which hold the broker.
+	crashes, lateBatches int
 }
 
 func (s *system) say(format string, args ...any) {
@@ -70,35 +73,6 @@ func (s *system) proxy(target string) (*proxy.Proxy, error) {
 		s.closers = append(s.closers, p.Close)
 	}
 	return p, err
-}
-
-func (s *system) startKafka(ctx context.Context) (err error) {
-	if s.toKafka, err = s.proxy(""); err != nil {
-		return err
-	}
-	// The broker never runs long enough to repay the optimizing compiler.
-	if err := os.Setenv("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"); err != nil {
-		return err
-	}
-	s.kafka, err = devstack.StartApacheKafka(ctx, devstack.ApacheKafkaConfig{Settings: map[string]string{
-		"advertised.listeners": "PLAINTEXT://" + s.toKafka.Address(),
-		// A broker that has crashed waits out its own session before it starts again.
-		"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500",
-	}})
-	if err != nil {
-		return err
-	}
-	s.closers = append(s.closers, s.kafka.Close)
-	s.toKafka.Retarget(s.kafka.Brokers[0])
-	if s.admin, err = kadm.NewOptClient(kgo.SeedBrokers(s.kafka.Brokers...), kgo.MetadataMinAge(100*time.Millisecond)); err != nil {
-		return err
-	}
-	s.closers = append(s.closers, s.admin.Close)
-	if err := devstack.CreateTopics(ctx, s.kafka.Brokers, 6, topics...); err != nil {
-		return err
-	}
-	// The checker needs to know when each reply reached the broker.
-	return s.configure(ctx, "message.timestamp.type", "LogAppendTime", replyTopics...)
 }
 
 func (s *system) startPostgres(ctx context.Context) (err error) {
@@ -131,7 +105,7 @@ func (s *system) startProcesses() error {
 	for i, name := range names {
 		role, variant, _ := strings.Cut(name, "-")
 		p := &process{fail: s.fail, part: part{
-			Name: name, Role: role, Mode: outbox.Mode(variant), Brokers: []string{s.toKafka.Address()},
+			Name: name, Role: role, Mode: outbox.Mode(variant), Brokers: s.kafkaAddresses(),
 			Seed: s.seed + uint64(i)<<32, Rate: s.rate / len(writers), Soak: s.soak > 0, DependencyURL: service.URL,
 		}}
 		var err error

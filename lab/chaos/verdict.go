@@ -79,7 +79,8 @@ func (s *system) drain(ctx context.Context) error {
 
 // sights are lines of the children's logs that show which paths a run has taken.
 var sights = []string{
-	"rolled back on purpose", "relay is leading", "relay is streaming from the WAL", "parked", "message failed and will be tried again", "dead letter",
+	"rolled back on purpose", "relay is leading", "relay is streaming from the WAL", "is parked", "relay has caught up with a partition",
+	"message failed and will be tried again", "dead letter",
 }
 
 // judge ends the workload and checks its history.
@@ -103,12 +104,17 @@ func (s *system) judge(ctx context.Context) error {
 	if history.Replies, err = s.replyTimes(ctx); err != nil {
 		return errors.Join(stuck, err)
 	}
+	history.Compacted = state
+	history.LastValues, err = s.lastValues(ctx)
+	if err != nil {
+		return errors.Join(stuck, err)
+	}
 	history.Spells, history.GivenUp = s.spells, s.givenUp
-	report := check.Check(history, growing)
+	report := check.Check(history)
 	s.say("%d events committed, %d effects; %d sagas, of which %d completed and %d compensated, %d of them after a timeout",
 		len(history.Written), len(history.Effects), len(history.Sagas), report.Completed, report.Compensated, report.TimedOut)
 	s.say("%d of the sagas were trips, with parallel steps, a condition, a signal and a timer", report.Trips)
-	s.say("%d out of order on the topic that got partitions while in use, as is allowed", report.Excused)
+	s.say("%d keys of the compacted topic have a last value", len(history.LastValues))
 
 	var logs []byte
 	for _, p := range s.processes {

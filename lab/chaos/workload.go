@@ -8,8 +8,10 @@ const (
 	bulk           = "bulk"    // handled in batches
 	single         = "single"  // handled one by one; each adds an event to echo
 	echo           = "echo"    // written by a handler
-	growing        = "growing" // gets partitions while in use, and so has no promise of order
+	growing        = "growing" // gets partitions while in use
 	fragile        = "fragile" // its handler calls the dependency
+	patchy         = "patchy"  // its first partition lacks a replica on the first broker
+	state          = "state"   // compacted
 	commands       = "commands"
 	tripCommands   = "trip-commands"
 	replies        = "replies"
@@ -17,12 +19,16 @@ const (
 )
 
 // Each topic has a consumer group of the same name.
-var topics = []string{bulk, single, echo, growing, fragile, commands, tripCommands, replies, expressReplies}
+var topics = []string{bulk, single, echo, growing, fragile, patchy, state, commands, tripCommands, replies, expressReplies}
 
 // Keys are numbered across topics.
 var keys = map[string]keyRange{
 	bulk: {bulk, 0, 5000}, growing: {growing, 5000, 5200}, single: {single, 5200, 5240}, echo: {echo, 5240, 5280}, fragile: {fragile, 5280, 5376},
+	patchy: {patchy, 5376, 5416}, state: {state, 5416, 5456},
 }
+
+// lateKeys are written only by lateBatch, each in one fault, so that nothing covers a stale value.
+var lateKeys = keyRange{state, 5456, 6456}
 
 // keyRange is the keys of a topic from one up to, but not including, another.
 type keyRange struct {
@@ -46,7 +52,7 @@ const (
 const tables = `
 	CREATE TABLE sources (key int PRIMARY KEY, turn bigint NOT NULL DEFAULT 0) WITH (fillfactor = 30);
 	CREATE TABLE sinks (LIKE sources INCLUDING ALL) WITH (fillfactor = 30);
-	INSERT INTO sources SELECT generate_series(0, 5375);
+	INSERT INTO sources SELECT generate_series(0, 6455);
 	INSERT INTO sinks TABLE sources;
 	CREATE TABLE written (topic text, key int, id bigint, turn bigint);
 	CREATE TABLE effects (LIKE written, sent_at timestamptz, at timestamptz DEFAULT clock_timestamp());

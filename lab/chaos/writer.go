@@ -24,6 +24,9 @@ import (
 // largeEvent is over the limit that the broker has while it refuses events.
 const largeEvent = 20_000
 
+// sideTopics take turns, which keeps the number of transactions down.
+var sideTopics = []string{patchy, state}
+
 var errChangedMind = errors.New("rolled back on purpose")
 
 // write commits about p.Rate events a second. One transaction in 20 rolls back, and
@@ -67,7 +70,7 @@ func (p part) write(ctx context.Context, pool *pgxpool.Pool) error {
 		for _, share := range []struct {
 			topic string
 			n     int
-		}{{bulk, each}, {growing, each / 25}, {single, each / 60}, {fragile, each / 100}} {
+		}{{bulk, each}, {growing, each / 25}, {single, each / 60}, {fragile, each / 100}, {sideTopics[random.IntN(2)], each / 50}} {
 			k := keys[share.topic]
 			n := min(max(share.n, 1), k.count())
 			first := k.from + random.IntN(k.count()-n+1)

@@ -31,6 +31,9 @@ type History struct {
 	// GivenUp counts the messages that became dead letters only because something
 	// that their handler calls was down.
 	GivenUp int
+	// LastValues holds the id in the last record of each key of the topic Compacted.
+	Compacted  string
+	LastValues map[int64]int64
 }
 
 // Kind is a way to break a promise.
@@ -42,6 +45,7 @@ const (
 	Doubled    Kind = "doubled"
 	Phantom    Kind = "never committed"
 	Disordered Kind = "out of order"
+	Stale      Kind = "stale last value"
 	Unfinished Kind = "saga not final"
 	Unbalanced Kind = "saga not all or nothing"
 	Impatient  Kind = "saga timed out wrongly"
@@ -53,9 +57,7 @@ const (
 type Report struct {
 	Violations map[Kind]int
 	// Examples holds the first few of each kind.
-	Examples []string
-	// Excused counts events out of order on the topic that has no promise of order.
-	Excused                int
+	Examples               []string
 	Completed, Compensated int
 	// Trips counts those of them that fork and wait.
 	Trips int
@@ -70,7 +72,7 @@ func (r *Report) add(kind Kind, format string, args ...any) {
 }
 
 // Check judges a history. It sorts h.Effects.
-func Check(h History, unorderedTopic string) Report {
+func Check(h History) Report {
 	r := Report{Violations: map[Kind]int{}}
 	written := make(map[int64]Row, len(h.Written))
 	for _, w := range h.Written {
@@ -87,9 +89,6 @@ func Check(h History, unorderedTopic string) Report {
 			r.add(Doubled, "%+v", w)
 		case w.Turn > latest[w.Key]:
 			seen[e.ID], latest[w.Key] = true, w.Turn
-		case w.Topic == unorderedTopic:
-			seen[e.ID] = true
-			r.Excused++
 		default:
 			seen[e.ID] = true
 			r.add(Disordered, "%+v after turn %d", w, latest[w.Key])
@@ -100,6 +99,7 @@ func Check(h History, unorderedTopic string) Report {
 			r.add(Lost, "%+v", w)
 		}
 	}
+	r.lastValues(h)
 	for _, id := range slices.Sorted(maps.Keys(h.Sagas)) {
 		r.saga(id, h.Sagas[id])
 	}
@@ -115,6 +115,20 @@ func Check(h History, unorderedTopic string) Report {
 		r.Violations[Abandoned] = h.GivenUp
 	}
 	return r
+}
+
+func (r *Report) lastValues(h History) {
+	newest := map[int64]Row{}
+	for _, w := range h.Written {
+		if w.Topic == h.Compacted && w.Turn > newest[w.Key].Turn {
+			newest[w.Key] = w
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(newest)) {
+		if h.LastValues[key] != newest[key].ID {
+			r.add(Stale, "%+v is the newest, and the last record has id %d", newest[key], h.LastValues[key])
+		}
+	}
 }
 
 func (r *Report) saga(id int64, did []string) {

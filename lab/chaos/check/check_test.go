@@ -25,11 +25,7 @@ func TestEachBrokenPromiseIsNamed(t *testing.T) {
 		for turn, id := range ids {
 			h.Effects = append([]check.Row{{Topic: "t", Key: 1, ID: id, Turn: int64(turn)}}, h.Effects...)
 		}
-		requireOnly(t, want, check.Check(h, ""))
-		if want == check.Disordered {
-			want = ""
-		}
-		requireOnly(t, want, check.Check(h, "t"))
+		requireOnly(t, want, check.Check(h))
 	}
 }
 
@@ -45,7 +41,7 @@ func TestASagaMustEndOnceWithAllOrNothing(t *testing.T) {
 		"start reserve charge charge confirm completed":    check.Unbalanced,
 		"start reserve charge confirm completed completed": check.Unbalanced,
 	} {
-		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}, ""))
+		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}))
 	}
 }
 
@@ -64,12 +60,12 @@ func TestATripMustEndOnceWithAllOrNothing(t *testing.T) {
 		"trip unhotel hotel compensated":                    check.Unbalanced,
 		"trip hotel unhotel unhotel compensated":            check.Unbalanced,
 	} {
-		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}, ""))
+		requireOnly(t, want, check.Check(check.History{Sagas: map[int64][]string{1: strings.Fields(story)}}))
 	}
 	requireOnly(t, check.Impatient, check.Check(check.History{
 		Sagas:    map[int64][]string{1: {"trip", "signal", "compensated"}},
 		Timeouts: []check.Timeout{{Step: check.Step{Saga: 1, Name: "approve"}}},
-	}, ""))
+	}))
 }
 
 func TestASagaMayTimeOutOnlyPastItsDeadlineAndWithoutAReplyInTime(t *testing.T) {
@@ -92,7 +88,7 @@ func TestASagaMayTimeOutOnlyPastItsDeadlineAndWithoutAReplyInTime(t *testing.T) 
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			h := check.History{Timeouts: []check.Timeout{{Step: charge, Due: due, Ended: c.ended}}, Replies: c.replies}
-			requireOnly(t, c.want, check.Check(h, ""))
+			requireOnly(t, c.want, check.Check(h))
 		})
 	}
 }
@@ -111,13 +107,13 @@ func TestKeysThatFellBehindInASpellFailARunThatEndedWell(t *testing.T) {
 			}
 			spell.Keys = append(spell.Keys, progress)
 		}
-		requireOnly(t, want, check.Check(check.History{Spells: []check.Spell{spell}}, ""))
+		requireOnly(t, want, check.Check(check.History{Spells: []check.Spell{spell}}))
 	}
 }
 
 func TestAnOutageMustLeaveNoDeadLetter(t *testing.T) {
 	t.Parallel()
-	requireOnly(t, check.Abandoned, check.Check(check.History{GivenUp: 1}, ""))
+	requireOnly(t, check.Abandoned, check.Check(check.History{GivenUp: 1}))
 }
 
 func requireOnly(t *testing.T, kind check.Kind, report check.Report) {
@@ -132,4 +128,12 @@ func TestTheCheckerSharesNoCodeWithTheLibrary(t *testing.T) {
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
 	require.Equal(t, 1, strings.Count(string(deps), "millrace-go"), "only itself")
+}
+
+func TestTheLastValueOfACompactedKeyMustBeItsNewest(t *testing.T) {
+	t.Parallel()
+	rows := []check.Row{{Topic: "t", Key: 1, ID: 10, Turn: 1}, {Topic: "t", Key: 1, ID: 20, Turn: 2}}
+	for last, want := range map[int64]check.Kind{20: "", 10: check.Stale, 0: check.Stale} {
+		requireOnly(t, want, check.Check(check.History{Written: rows, Effects: rows, Compacted: "t", LastValues: map[int64]int64{1: last}}))
+	}
 }

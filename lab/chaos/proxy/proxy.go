@@ -17,6 +17,7 @@ type Proxy struct {
 	flow  sync.RWMutex
 	links sync.Map // of clients' connections to the server's
 	trap  atomic.Pointer[trap]
+	delay atomic.Pointer[Delay]
 }
 
 type trap struct {
@@ -77,6 +78,37 @@ func (p *Proxy) LoseAnswer(containing []byte, within time.Duration) bool {
 	}
 }
 
+// Delay holds back the first request that contains some bytes, on any of the proxies that it is set on.
+type Delay struct {
+	containing []byte
+	taken      atomic.Bool
+	// Caught is closed once a request is held.
+	Caught   chan struct{}
+	released chan struct{}
+}
+
+// DelayRequest sets a Delay. The request goes on to the server at Release, even if its client has gone.
+func DelayRequest(containing []byte, proxies ...*Proxy) *Delay {
+	d := &Delay{containing: containing, Caught: make(chan struct{}), released: make(chan struct{})}
+	for _, p := range proxies {
+		p.delay.Store(d)
+	}
+	return d
+}
+
+// Release must be called once.
+func (d *Delay) Release() {
+	d.taken.Store(true)
+	close(d.released)
+}
+
+func (d *Delay) hold(request []byte) {
+	if d != nil && !d.taken.Load() && bytes.Contains(request, d.containing) && d.taken.CompareAndSwap(false, true) {
+		close(d.Caught)
+		<-d.released
+	}
+}
+
 // Close stops listening and cuts every connection.
 func (p *Proxy) Close() {
 	p.listener.Close()
@@ -108,6 +140,9 @@ func (p *Proxy) pass(to, from net.Conn, answers bool) {
 		if t := p.trap.Load(); answers && t != nil && bytes.Contains(buffer[:n], t.answer) && p.trap.CompareAndSwap(t, nil) {
 			close(t.sprung)
 			return
+		}
+		if !answers {
+			p.delay.Load().hold(buffer[:n])
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {
 			return
