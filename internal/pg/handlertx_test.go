@@ -252,6 +252,27 @@ func TestALockWaitGivesWayOnlyToThoseWhoNeedItsConnection(t *testing.T) {
 	blocked.Close()
 }
 
+func TestAFirstStatementOnALockedTableGivesWay(t *testing.T) {
+	r := newRig(t, 1)
+	r.Exec(t, `CREATE TABLE {schema}.stock (id text)`)
+	rival := r.outside(`LOCK {schema}.stock`)
+	blocked, returned := r.lazy("a"), make(chan error, 1)
+	defer blocked.Close()
+	go func() {
+		_, err := blocked.lent.Exec(blocked.ctx, r.SQL(`INSERT INTO {schema}.stock VALUES ($1)`), "a")
+		returned <- err
+	}()
+	waiters := func() int64 {
+		return r.Int(t, `SELECT count(*) FROM pg_locks WHERE NOT granted AND $1 = ANY(pg_blocking_pids(pid))`, testenv.PID(t, rival))
+	}
+	require.Eventually(t, func() bool { return waiters() == 1 }, patience, 20*time.Millisecond)
+
+	require.NoError(t, r.begin("b").commit())
+	require.Error(t, <-returned)
+	require.ErrorIs(t, context.Cause(blocked.ctx), pg.ErrGaveWay)
+	require.Eventually(t, func() bool { return waiters() == 0 }, patience, 20*time.Millisecond, "its session was left waiting")
+}
+
 func TestHandlersThatGiveUpOrAreRevokedAtAnyMomentLeakNothing(t *testing.T) {
 	const slots, workers, each = 2, 8, 40
 	r := newRig(t, slots)

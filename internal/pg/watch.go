@@ -177,12 +177,15 @@ func askAbout(suspects []*slots.Hold[*HandlerTx], contended bool) {
 	for i, hold := range suspects {
 		t := hold.Owner
 		state, present := states[t.mark]
+		waited := min(unanswered[i], unansweredFor(hold))
 		cutOff := !present || state.idle
+		// A first statement is prepared before the mark is set, and waits there if its table is locked.
+		blocked := state.blocked || !present && waited > maxLockWait
 		switch {
-		case state.blocked && contended:
-			t.Revoke(ErrGaveWay)
-		case cutOff && min(unanswered[i], unansweredFor(hold)) > suspectCall:
+		case cutOff && waited > suspectCall:
 			t.revokeSilent()
+		case blocked && contended:
+			t.Revoke(ErrGaveWay)
 		}
 	}
 }
