@@ -39,7 +39,7 @@ func NewSubscriber(pool *pgxpool.Pool, cfg Config) (*Subscriber, error) {
 // messages between them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	out, err := s.subscriptions.Start(ctx, func(ctx context.Context) (subscription.Run, error) {
-		return s.inbox.Subscribe(ctx, topic, nil)
+		return s.inbox.Subscribe(ctx, topic, "", nil)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("inbox: subscribe to %q: %w", topic, err)

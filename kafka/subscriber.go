@@ -11,6 +11,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/subscription"
 	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
@@ -25,6 +26,10 @@ type SubscriberConfig struct {
 	// Group is the consumer group. Instances of a service share one, and so share
 	// the work. Two handlers of the same topic need one each.
 	Group string
+	// StartFromNow has a group that has no offsets for a topic skip the records that are in
+	// it, and commit that at once. By default it starts at the oldest. A partition that is
+	// added later is read from its start either way.
+	StartFromNow bool
 	// TLS turns on TLS. An empty tls.Config trusts the system's authorities.
 	TLS *tls.Config
 	// SASL turns on authentication.
@@ -93,6 +98,7 @@ func newSubscriber(cfg SubscriberConfig) (*Subscriber, error) {
 	s := &Subscriber{cfg: consume.Config{
 		Options:        opts,
 		Group:          cfg.Group,
+		StartFromNow:   cfg.StartFromNow,
 		Concurrency:    cfg.Concurrency,
 		MayWiden:       mayWiden,
 		Budget:         consume.NewBudget(cfg.BufferBytes),
@@ -118,7 +124,9 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		if err := wire.CheckTopic(topic); err != nil {
 			return nil, err
 		}
-		return func(out chan<- *message.Message) { consume.Run(ctx, s.cfg, topic, out) }, nil
+		log := consume.NewLog(s.cfg, topic)
+		link, err := flow.Attach(ctx, s.cfg.Group, log)
+		return func(out chan<- *message.Message) { log.Run(ctx, link, out) }, err
 	})
 	switch {
 	case errors.Is(err, subscription.ErrClosed):

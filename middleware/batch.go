@@ -34,7 +34,7 @@ func (c *Consumer[T]) HandleBatch(cfg BatchConfig, fn func(ctx context.Context, 
 		tx, _ := lent.(T)
 		// A batch's context has no message's values, but its events go to the service's schema too.
 		return fn(cause.WithSchema(ctx, cause.Schema(msgs[0].Context())), tx, msgs)
-	})
+	}).For(engine.CallerOf("", fn))
 	return func(msg *message.Message) error {
 		if a := engine.AttemptAt(msg); a != nil {
 			return a.Fail(errTwoConsumers)

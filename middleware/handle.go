@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,15 @@ import (
 )
 
 // HandleOption changes how [Consumer.Handle] runs its handler.
-type HandleOption struct{ groupSize int }
+type HandleOption struct {
+	groupSize int
+	name      string
+}
+
+// Named is for a handler that you call yourself, outside a router. Its claims are kept under
+// this name. Without one, all such handlers of a consumer have the name "", and an event that
+// one has handled is a repeat for the others. In a router, the router's name counts.
+func Named(name string) HandleOption { return HandleOption{name: name} }
 
 // sharedGroupSize is about where a larger group stops being faster.
 const sharedGroupSize = 128
@@ -33,21 +42,21 @@ func Shared() HandleOption { return HandleOption{groupSize: sharedGroupSize} }
 // A pgx.Tx takes its connection at its first statement, so a call to another service that
 // comes before it holds none. For a *sql.Tx, see [Consumer.HandleLazy].
 func (c *Consumer[T]) Handle(fn func(ctx context.Context, tx T, msg *message.Message) error, options ...HandleOption) message.NoPublishHandlerFunc {
-	groupSize := 1
+	groupSize, name := 1, ""
 	for _, option := range options {
-		groupSize = max(groupSize, option.groupSize)
+		groupSize, name = max(groupSize, option.groupSize), cmp.Or(option.name, name)
 	}
-	return c.consume(groupSize, InTx(fn))
+	return c.consume(groupSize, engine.CallerOf(name, fn), InTx(fn))
 }
 
 // HandleLazy is [Consumer.Handle] for a handler that takes its transaction when it needs it,
 // by calling begin. Until then it holds no connection, on database/sql too.
 func (c *Consumer[T]) HandleLazy(fn func(ctx context.Context, begin func() (T, error), msg *message.Message) error) message.NoPublishHandlerFunc {
-	return c.consume(1, lazily(fn))
+	return c.consume(1, engine.CallerOf("", fn), lazily(fn))
 }
 
-func (c *Consumer[T]) consume(groupSize int, fn func(context.Context, *message.Message) error) message.NoPublishHandlerFunc {
-	handler := c.wrap(groupSize, func(msg *message.Message) ([]*message.Message, error) { return nil, fn(msg.Context(), msg) })
+func (c *Consumer[T]) consume(groupSize int, caller engine.Caller, fn func(context.Context, *message.Message) error) message.NoPublishHandlerFunc {
+	handler := c.wrap(groupSize, caller, func(msg *message.Message) ([]*message.Message, error) { return nil, fn(msg.Context(), msg) })
 	return func(msg *message.Message) error {
 		_, err := handler(msg)
 		return err
@@ -63,14 +72,14 @@ func (c *Consumer[T]) consume(groupSize int, fn func(context.Context, *message.M
 // had the transaction has failed, the attempt has failed, whatever other
 // middleware makes of the error.
 func (c *Consumer[T]) Middleware(next message.HandlerFunc) message.HandlerFunc {
-	return c.wrap(1, next)
+	return c.wrap(1, engine.CallerOf("", next), next)
 }
 
 var errTwoConsumers = inbox.Permanent(errors.New(
 	"middleware: the handler is wrapped by two consumers, or is a batch or shared handler inside Middleware; wrap it once"))
 
-func (c *Consumer[T]) wrap(groupSize int, next message.HandlerFunc) message.HandlerFunc {
-	work := engine.Each(groupSize, next)
+func (c *Consumer[T]) wrap(groupSize int, caller engine.Caller, next message.HandlerFunc) message.HandlerFunc {
+	work := engine.Each(groupSize, next).For(caller)
 	return func(msg *message.Message) ([]*message.Message, error) {
 		a := engine.AttemptAt(msg)
 		switch {

@@ -15,15 +15,24 @@ import (
 // stored messages as they fall due. They pass through the router like any other,
 // so they meet the same middleware and stop with it. Use it only for handlers that
 // this consumer wraps. Closing it closes sub.
+//
+// It also puts the handler on record, for package admin and the command to see and steer.
 func (c *Consumer[T]) Subscriber(sub message.Subscriber) message.Subscriber {
+	return c.SubscriberFor("", sub)
+}
+
+// SubscriberFor is [Consumer.Subscriber] for the one handler that has this name in the router.
+// The handler is on record under its name from the start, and not only from its first message.
+func (c *Consumer[T]) SubscriberFor(handler string, sub message.Subscriber) message.Subscriber {
 	s, wrapped := sub.(*subscriber)
 	if c.engine.NoInbox || wrapped && s.inbox == c.engine.Inbox() {
 		return sub
 	}
-	return &subscriber{inbox: c.engine.Inbox(), inner: sub}
+	return &subscriber{name: handler, inbox: c.engine.Inbox(), inner: sub}
 }
 
 type subscriber struct {
+	name          string
 	inbox         *engine.Inbox
 	inner         message.Subscriber
 	subscriptions subscription.Set
@@ -31,7 +40,7 @@ type subscriber struct {
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	messages, err := s.subscriptions.Start(ctx, func(ctx context.Context) (subscription.Run, error) {
-		return s.inbox.Subscribe(ctx, topic, s.inner)
+		return s.inbox.Subscribe(ctx, topic, s.name, s.inner)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)

@@ -120,7 +120,7 @@ func (c *check[T]) deliver(ctx context.Context, msg *message.Message, fn func(co
 	defer cancel()
 	delivery := msg.Copy()
 	delivery.SetContext(ctx)
-	err := c.once.Handle(fn)(delivery)
+	err := c.once.Handle(fn, middleware.Named("checked"))(delivery)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("it had not returned after %v; a write outside the transaction may be waiting for a lock that the transaction holds: %w", c.env.Patience, err)
 	}

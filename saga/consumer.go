@@ -17,7 +17,7 @@ import (
 // consumer is a middleware.Consumer of either driver. All other code in this package is
 // the same for both.
 type consumer interface {
-	Subscriber(message.Subscriber) message.Subscriber
+	SubscriberFor(handler string, sub message.Subscriber) message.Subscriber
 	// alone gives each message a transaction of its own, which has no connection yet.
 	alone(fn handleFunc) message.NoPublishHandlerFunc
 	batched(cfg middleware.BatchConfig, fn handleFunc) message.NoPublishHandlerFunc

@@ -157,7 +157,8 @@ func (o *Orchestrator) checkAction(a *action) error {
 // Register adds the handler of replies and deadlines to the router. It wraps the
 // subscriber and the handler itself, so keep middleware.Consumer.Middleware off it.
 func (o *Orchestrator) Register(router *message.Router, sub message.Subscriber) {
-	router.AddConsumerHandler("saga:"+o.cfg.ReplyTopic, o.cfg.ReplyTopic, o.once.Subscriber(newWatching(sub, o.watch)), o.handler())
+	name := "saga:" + o.cfg.ReplyTopic
+	router.AddConsumerHandler(name, o.cfg.ReplyTopic, o.once.SubscriberFor(name, newWatching(sub, o.watch)), o.handler())
 }
 
 // handle advances the messages' sagas. Unless runLocal is set, a saga stops short of

@@ -105,7 +105,8 @@ func (p *Participant) Register(router *message.Router, sub message.Subscriber) {
 		if p.batch != nil {
 			handler = p.once.batched(*p.batch, p.handleBatch)
 		}
-		router.AddConsumerHandler("saga:"+topic, topic, p.once.Subscriber(sub), p.reporting(handler))
+		name := "saga:" + topic
+		router.AddConsumerHandler(name, topic, p.once.SubscriberFor(name, sub), p.reporting(handler))
 	}
 }
 

@@ -20,7 +20,8 @@ import (
 
 // Handle has fn take each event of a topic once, as [middleware.Consumer.Handle] does.
 // Its consumer group is the service's name, a dot and the handler's name. Claims and offsets
-// are kept under these names, so a handler with a new name starts again from the first event.
+// are kept under these names, so a handler with a new name starts again from the first event,
+// unless `millrace consumers rename` has given it the old one's claims.
 func (s *Of[T]) Handle(name, topic string, fn func(ctx context.Context, tx T, msg *message.Message) error, options ...middleware.HandleOption) {
 	s.handle(name, topic, s.consumer.Handle(fn, options...), checkGiven(fn != nil))
 }
@@ -55,7 +56,7 @@ func (s *Of[T]) handle(name, topic string, handler message.NoPublishHandlerFunc,
 		mistake = errors.New("it needs a name")
 	}
 	s.add(fmt.Sprintf("handler %.100q", name), cmp.Or(mistake, wire.CheckTopic(topic)), func() {
-		s.router.AddConsumerHandler(name, topic, s.consumer.Subscriber(s.Subscriber(name)), handler)
+		s.router.AddConsumerHandler(name, topic, s.consumer.SubscriberFor(name, s.Subscriber(name)), handler)
 	})
 }
 

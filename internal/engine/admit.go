@@ -34,8 +34,11 @@ func (e *Engine) admit(msg *message.Message, work *Work) (d *Delivery, admitted 
 	d, _ = ctx.Value(deliveryKey{}).(*Delivery)
 	subscribed := d != nil && (d.sub.inbox == e.inbox || d.sub.storeFirst && d.content.UUID == msg.UUID)
 	if subscribed {
-		h, err := d.sub.handlerOf(e, name)
+		h, err := d.sub.handlerOf(e, name, d)
 		switch {
+		case errors.Is(err, errNotReady):
+			d.settleUnhandled(result{outcome: interrupted})
+			return d, false, nil
 		case err != nil:
 			return nil, false, err
 		case d.stored != nil && d.content.UUID != msg.UUID && d.takenBy.Load() == nil:
@@ -48,6 +51,9 @@ func (e *Engine) admit(msg *message.Message, work *Work) (d *Delivery, admitted 
 		// The context has been handed on to another message.
 	}
 
+	if name == "" {
+		name = e.nameOutsideRouter(work.caller)
+	}
 	h := e.handlerFor(handlerKey{name: name})
 	d = &Delivery{Context: ctx, original: msg, content: store.Content{Metadata: msg.Metadata, Payload: msg.Payload}, done: make(chan struct{})}
 	if !subscribed && !e.NoInbox && message.SubscribeTopicFromCtx(ctx) != "" {
@@ -88,7 +94,7 @@ func (d *Delivery) prepare(h *handler, msg *message.Message, work *Work) bool {
 	case hasDeadline && d.sub != nil:
 		// A Timeout further out starts as a message arrives. Under a backlog most of it would
 		// go on waiting, so it is lifted here and set anew for each run.
-		d.lifetime, d.timeout = d.Context, max(time.Until(deadline), 1)
+		d.lifetime, d.timeout = d.Context, max(time.Until(deadline)+d.waitedForRecord, 1)
 	}
 	d.key = msg.Metadata[wire.MetaKey]
 	d.identify()

@@ -201,7 +201,7 @@ type idempotencyKey Attempt
 
 func (k *idempotencyKey) String() string {
 	h := k.run.handler
-	name := headers.Append(headers.Append(nil, string(h.queue.Schema), h.queue.Name), h.name, k.eventID)
+	name := headers.Append(headers.Append(nil, string(h.queue.Schema), h.queue.Name), h.keyName(), k.eventID)
 	return uuid.NewHash(sha256.New(), uuid.Nil, name, 8).String()
 }
 

@@ -46,9 +46,11 @@ type Delivery struct {
 	lifetime context.Context
 	// timeout is what a Timeout further out gave it, or zero.
 	timeout time.Duration
-	flow    flow.Delivery
-	key     string
-	lane    store.Lane
+	// waitedForRecord is how long it waited for its handler to be put on record.
+	waitedForRecord time.Duration
+	flow            flow.Delivery
+	key             string
+	lane            store.Lane
 
 	// These are guarded by the handler's lock. While the delivery is being looked up, the
 	// look-up has the field lookup to itself.

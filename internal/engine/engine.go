@@ -10,9 +10,13 @@
 //
 // A retry goes back to the look-up, and a store goes through the inbox's writer (storing.go).
 // Settling is the only exit (handler.go). Stored messages come back through feed.go.
+//
+// A subscription puts its handler on record (record.go), reports on it (report.go), and follows
+// an operator's pause and limits (limits.go) and replays (term.go).
 package engine
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +24,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/retry"
 	"github.com/millrace-go/millrace/internal/store"
 )
@@ -44,7 +49,8 @@ type Engine struct {
 
 	handlers sync.Map // handlerKey → *handler
 	// noted counts the messages that have been tracked for a crash.
-	noted atomic.Int64
+	noted   atomic.Int64
+	unnamed unnamed
 }
 
 // New returns an engine. It starts nothing.
@@ -72,7 +78,21 @@ func (e *Engine) Handle(msg *message.Message, work *Work) error {
 }
 
 // handlerKey is a handler's name in the router, and the topic of its subscription if it has one.
-type handlerKey struct{ name, topic string }
+type handlerKey struct {
+	name, topic string
+	// storedAs is set for a handler on record. fenced and generation are those of its term.
+	storedAs   string
+	fenced     bool
+	generation int64
+}
+
+func (key handlerKey) queue(c *store.Consumer) store.Queue {
+	q := store.Queue{Consumer: c, Handler: cmp.Or(key.storedAs, pg.Name(key.name)), Topic: key.topic}
+	if key.fenced {
+		return q.Fenced(key.generation)
+	}
+	return q
+}
 
 func (e *Engine) handlerFor(key handlerKey) *handler {
 	stored, known := e.handlers.Load(key)

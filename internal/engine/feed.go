@@ -36,8 +36,6 @@ type feed struct {
 
 // feed sends stored messages to out until ctx ends, and then returns its lanes.
 func (s *Subscription) feed(ctx context.Context, out chan<- *message.Message) {
-	s.inbox.join(s)
-	defer s.inbox.leave(s)
 	// An exchange that is cut off could leave lanes held that nobody knows of.
 	grace, stop := pause.Grace(ctx, shutdownGrace)
 	defer stop()
@@ -122,7 +120,7 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 		x.TakeBytes -= r.bytes
 		hasSuspect = hasSuspect || r.Suspect
 	}
-	if take && x.TakeBytes > 0 {
+	if take && x.TakeBytes > 0 && !f.sub.paused.Load() {
 		x.Take = f.workers(known) - len(f.running)
 		x.TakeSuspect = x.Take > 0 && !hasSuspect
 	}

@@ -39,6 +39,8 @@ type handler struct {
 	stores   storeQueue
 	breaker  breaker
 	crashes  crashTracker
+	limits   limits
+	tally    tally
 	// reached has the ids that were handed back after reaching the handler. See errSwallowed.
 	reached map[string]bool
 	// loggedWait is when it last said that it waits for the database.
@@ -49,7 +51,7 @@ func newHandler(e *Engine, key handlerKey) *handler {
 	return &handler{
 		engine:      e,
 		name:        key.name,
-		queue:       store.Queue{Consumer: e.Consumer, Handler: pg.Name(key.name), Topic: key.topic},
+		queue:       key.queue(e.Consumer),
 		log:         e.Consumer.Log.With("handler", key.name),
 		share:       pg.NewShare(e.Consumer.DB, e.Consumer.Schema, e.TxOptions),
 		idleWorkers: make(chan *run),
@@ -267,6 +269,9 @@ func (h *handler) settle(d *Delivery, final decision) {
 	}
 	if final.action != ack {
 		delete(h.previews, d.chain.order)
+	}
+	if final.action != handBack {
+		h.tally.finished++
 	}
 	h.releaseID(d)
 	d.settle(final)

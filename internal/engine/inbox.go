@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,34 +19,43 @@ const (
 )
 
 // Inbox is what the subscriptions of one consumer share. While there are any, it polls for
-// all of them in one statement, so that idle handlers cost nothing each, and prunes claims.
+// all of them in one statement, so that idle handlers cost nothing each, keeps their records, and prunes claims.
 type Inbox struct {
 	consumer *store.Consumer
 	policy   retry.Policy
 	// changed is raised when this process has stored a message or set one a new time.
 	changed pause.Signal
+	// mustReport is raised when a subscription is new or has news.
+	mustReport pause.Signal
 
 	mu            sync.Mutex
 	subscriptions map[*Subscription]bool
+	// groups has, for each topic and group, the end of the last subscription to it.
+	groups map[topicGroup]<-chan struct{}
 	// stop ends the background work, and waits for it.
 	stop func()
 }
 
 // NewInbox returns the inbox of a consumer.
 func NewInbox(consumer *store.Consumer, policy retry.Policy) *Inbox {
-	return &Inbox{consumer: consumer, policy: policy, changed: pause.NewSignal(), subscriptions: map[*Subscription]bool{}}
+	return &Inbox{
+		consumer: consumer, policy: policy, changed: pause.NewSignal(), mustReport: pause.NewSignal(),
+		subscriptions: map[*Subscription]bool{}, groups: map[topicGroup]<-chan struct{}{},
+	}
 }
 
 func (in *Inbox) join(s *Subscription) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.subscriptions[s] = true
+	in.mustReport.Raise()
 	if len(in.subscriptions) > 1 {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var background errgroup.Group
 	background.Go(func() error { return in.poll(ctx) })
+	background.Go(func() error { return in.keepRecords(ctx) })
 	background.Go(func() error { return in.consumer.Pruner.Run(ctx) })
 	in.stop = func() {
 		cancel()
@@ -83,9 +90,7 @@ func (in *Inbox) poll(ctx context.Context) error {
 
 // wake wakes the feeds that are due now, and returns how long to wait for the next poll.
 func (in *Inbox) wake(due []store.Due) time.Duration {
-	in.mu.Lock()
-	subscriptions := slices.Collect(maps.Keys(in.subscriptions))
-	in.mu.Unlock()
+	subscriptions := in.members()
 	wait := idlePoll
 	for _, queue := range due {
 		for _, s := range subscriptions {

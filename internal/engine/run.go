@@ -89,6 +89,7 @@ func (h *handler) start(chains []*chain, now time.Time) {
 		h.starts.expect(r, true)
 		h.starts.starting = append(h.starts.starting, r)
 	}
+	h.started(r)
 	r.tracked = h.crashes.pick(h.engine, r.group)
 	select {
 	case h.idleWorkers <- r:
@@ -225,6 +226,7 @@ func (r *run) finish(end ending) {
 	h.starts.expect(r, false)
 	res := r.classify(end)
 	res.groupSize = len(r.group)
+	h.ended(r, res)
 	if r.work.size > 1 {
 		h.starts.groups--
 		if res.outcome == conflicted {

@@ -54,7 +54,7 @@ func (q *startQueue) add(c *chain) {
 // startNext starts a run or sets a chain aside, and reports whether to call it again.
 func (h *handler) startNext() bool {
 	q := &h.starts
-	if len(q.ready) == 0 {
+	if len(q.ready) == 0 || !h.withinLimits() {
 		return false
 	}
 	now, i := time.Now(), 0
@@ -88,7 +88,7 @@ func (h *handler) startNext() bool {
 	if blocked {
 		h.conclude(c, 1, obstacle)
 	} else {
-		h.start(q.gather(c, size), now)
+		h.start(q.gather(c, h.limits.groupSize(size)), now)
 	}
 	return true
 }

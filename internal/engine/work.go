@@ -18,6 +18,7 @@ type Work struct {
 	size int
 	// workers is the most transactions at once, or zero for as many as there are connections.
 	workers int
+	caller  Caller
 	call    func(ctx context.Context, attempts []Attempt) error
 }
 

@@ -95,6 +95,7 @@ func (q Queue) add(ctx context.Context, b *pg.Batch, entries []Entry) error {
 		FROM unnest($4::bytea[], $5::boolean[]) e(lane, suspect) GROUP BY lane ORDER BY lane
 		ON CONFLICT (lane) DO UPDATE SET careful = 0 WHERE false`,
 		q.Name, q.Handler, q.Topic, array(lanes), suspects, suspectCrashes)
+	q.checkFence(b)
 	b.Queue(`INSERT INTO {schema}.inbox (consumer, handler, topic, retention, lane, event_id, event_time, fingerprint, position,
 			key, uuid, headers, payload, attempts, vouched, reached, error, failed_at, due_at)
 		SELECT $1, $2, $3, $4::interval, lane, id, at, fingerprint, nullif(place, ''),

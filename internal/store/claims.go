@@ -41,12 +41,13 @@ var (
 // The mark is that of pg.Setup.
 func (q Queue) Claim(events []*Event, mark int64) *pg.Statement {
 	q.Pruner.Nudge()
+	one, many := q.claimSQL()
 	if len(events) == 1 {
 		e := events[0]
-		return &pg.Statement{SQL: q.claimOneSQL, Args: []any{q.Name, q.Handler, q.Retention, mark, e.ID, e.Time, int64(e.Fingerprint), e.Position.text()}}
+		return &pg.Statement{SQL: one, Args: []any{q.Name, q.Handler, q.Retention, mark, e.ID, e.Time, int64(e.Fingerprint), e.Position.text()}}
 	}
 	ids, times, fingerprints, positions := columns(events)
-	return &pg.Statement{SQL: q.claimManySQL, Args: []any{q.Name, q.Handler, q.Retention, mark, ids, times, fingerprints, positions}}
+	return &pg.Statement{SQL: many, Args: []any{q.Name, q.Handler, q.Retention, mark, ids, times, fingerprints, positions}}
 }
 
 func columns(events []*Event) (ids []string, times []*time.Time, fingerprints []int64, positions []string) {

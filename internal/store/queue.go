@@ -16,6 +16,8 @@ type Queue struct {
 	*Consumer
 	// Handler and Topic have been through pg.Name.
 	Handler, Topic string
+	// fence is nil unless the queue comes from [Queue.Fenced].
+	fence *fence
 }
 
 // storeFirst starts the Handler of a queue that is written by a Publisher.
@@ -23,7 +25,7 @@ const storeFirst = "(inbox) "
 
 // StoreFirst returns the queue that a topic's messages are published to.
 func (c *Consumer) StoreFirst(topic string) Queue {
-	return Queue{c, storeFirst + pg.Name(topic), pg.Name(topic)}
+	return Queue{Consumer: c, Handler: storeFirst + pg.Name(topic), Topic: pg.Name(topic)}
 }
 
 // IsStoreFirst reports whether a handler's name is that of a queue which a Publisher writes.
@@ -35,6 +37,7 @@ func (c *Consumer) Check(ctx context.Context) error {
 	b.Queue(`SET LOCAL lock_timeout = '500ms'`)
 	b.Queue(lookUpSQL, c.Name, "", []string{}, [][]byte{{}}, []string{""})
 	forgetOldNotes(b)
+	b.Queue(`SELECT` + recordTables + ` LIMIT 0`)
 	if err := b.Commit(ctx, c.DB); pg.Misconfigured(err) {
 		return err
 	}

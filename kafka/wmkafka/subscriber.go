@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace-go/millrace/internal/expiry"
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/subscription"
 	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/check"
@@ -84,6 +85,9 @@ func (s *subscriber) open(ctx context.Context, topic string) (subscription.Run, 
 	m := &member{
 		log:     topicLog{client: client, group: s.group, topic: topic},
 		expired: expiry.NewReporter(s.logger, s.group, topic),
+	}
+	if _, err := flow.Attach(ctx, s.group, m.log); err != nil {
+		return nil, errors.Join(err, client.Close())
 	}
 	inner, err := stock.NewSubscriber(stock.SubscriberConfig{
 		Brokers:               s.brokers,

@@ -1,9 +1,13 @@
 package wmkafka
 
 import (
+	"context"
+	"errors"
 	"slices"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace-go/millrace/internal/flow"
 )
 
 // A topicLog asks the brokers what sarama's consumer keeps to itself.
@@ -33,6 +37,25 @@ func (l topicLog) committed(partition int32) (int64, error) {
 		return 0, sarama.ErrIncompleteResponse
 	}
 	return block.Offset, asError(block.Err)
+}
+
+// Backlog implements [flow.Log]. sarama takes no context, so ctx is heeded between partitions.
+func (l topicLog) Backlog(ctx context.Context) (flow.Backlog, error) {
+	partitions, err := l.client.Partitions(l.topic)
+	if err != nil {
+		return flow.Backlog{}, err
+	}
+	spans := flow.Spans{}
+	for _, id := range partitions {
+		committed, committedErr := l.committed(id)
+		start, startErr := l.start(id)
+		end, endErr := l.client.GetOffset(l.topic, id, sarama.OffsetNewest)
+		if err := errors.Join(committedErr, startErr, endErr, ctx.Err()); err != nil {
+			return flow.Backlog{}, err
+		}
+		spans[id] = flow.Span{From: max(committed, start), To: end}
+	}
+	return flow.Backlog{Spans: spans}, nil
 }
 
 // endOfMarkers returns the offset after the transaction markers and aborted records that

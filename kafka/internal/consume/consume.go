@@ -15,6 +15,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-go/millrace/internal/flow"
 )
 
 const (
@@ -30,6 +32,8 @@ type Config struct {
 	// Options say how to reach the brokers.
 	Options []kgo.Opt
 	Group   string
+	// StartFromNow has a group that is new to a topic skip what is in it.
+	StartFromNow bool
 	// Concurrency is the most messages that a subscription has out. With MayWiden, its
 	// consumer may raise that through package flow.
 	Concurrency int
@@ -46,15 +50,22 @@ func (cfg Config) Check() error { return kgo.ValidateOpts(cfg.clientOptions()...
 
 // Run sends a topic's records to out until ctx ends. It then lets the messages that
 // are out finish, commits, and leaves the group.
-func Run(ctx context.Context, cfg Config, topic string, out chan<- *message.Message) {
-	cfg.Budget.subscriptions.Add(1)
-	defer cfg.Budget.subscriptions.Add(-1)
-	// A member ends early if its topic is deleted. The next one waits for the new topic.
-	for ctx.Err() == nil {
-		if err := runMember(ctx, cfg, topic, out); err != nil {
-			cfg.Logger.Error("kafka: cannot subscribe", "group", cfg.Group, "topic", topic, "err", err)
-			return
+// link is nil unless the consumer has given one.
+func (l *Log) Run(ctx context.Context, link flow.Link, out chan<- *message.Message) {
+	l.cfg.Budget.subscriptions.Add(1)
+	defer l.cfg.Budget.subscriptions.Add(-1)
+	var err error
+	read := func(ctx context.Context, replay flow.Replay) { err = runMember(ctx, l, replay, out) }
+	// A member ends early for a replay, or if its topic is deleted. The next one waits for the new topic.
+	for ctx.Err() == nil && err == nil {
+		if link == nil {
+			read(ctx, flow.Replay{})
+		} else {
+			link.Read(ctx, read)
 		}
+	}
+	if err != nil {
+		l.cfg.Logger.Error("kafka: cannot subscribe", "group", l.cfg.Group, "topic", l.topic, "err", err)
 	}
 }
 

@@ -18,6 +18,9 @@ const earliest = -2
 // offsetsFetched notes where the group left off in its new partitions, and reports at
 // once what has expired since. A fetch would show that only if a record is left.
 func (m *member) offsetsFetched(ctx context.Context, client *kgo.Client, fetched *kmsg.OffsetFetchResponse) error {
+	if err := m.starts.move(ctx, client, fetched); err != nil {
+		return err
+	}
 	ask := kmsg.ListOffsetsRequestTopic{Topic: m.topic}
 	for _, topic := range fetched.Topics {
 		for _, p := range topic.Partitions {

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace/internal/expiry"
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/pause"
 )
 
@@ -30,6 +31,7 @@ type member struct {
 	fetchLimit *fetchLimit
 	intake     intake
 	dispatcher *dispatcher
+	starts     starts
 	// end makes the member drain and leave its group.
 	end          context.CancelFunc
 	topicDeleted atomic.Bool
@@ -41,7 +43,8 @@ type member struct {
 }
 
 // runMember delivers a topic to out until ctx ends or the topic is deleted.
-func runMember(ctx context.Context, cfg Config, topic string, out chan<- *message.Message) error {
+func runMember(ctx context.Context, log *Log, replay flow.Replay, out chan<- *message.Message) error {
+	cfg, topic := log.cfg, log.topic
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	m := &member{
@@ -51,6 +54,7 @@ func runMember(ctx context.Context, cfg Config, topic string, out chan<- *messag
 		expired:    expiry.NewReporter(cfg.Logger, cfg.Group, topic),
 		fetchLimit: newFetchLimit(cfg.Budget),
 		end:        end,
+		starts:     starts{log: log, replay: replay},
 	}
 	m.dispatcher = newDispatcher(ctx, cfg, m.setPaused)
 	// The end of this context fails whatever a shutdown is still waiting for.
@@ -59,6 +63,8 @@ func runMember(ctx context.Context, cfg Config, topic string, out chan<- *messag
 	if err := m.connect(connected, cfg); err != nil {
 		return err
 	}
+	log.member.Store(m)
+	defer log.member.Store(nil)
 	m.run(ctx, out)
 	return nil
 }
@@ -68,12 +74,13 @@ func (m *member) connect(connected context.Context, cfg Config) (err error) {
 	m.moving.Lock()
 	defer m.moving.Unlock()
 	m.client, err = kgo.NewClient(append(cfg.clientOptions(),
-		kgo.WithContext(connected),
+		kgo.WithContext(m.starts.stamping(connected)),
 		kgo.ConsumeTopics(m.topic),
 		kgo.WithHooks(m.fetchLimit),
 		kgo.WithDecompressor(m.fetchLimit),
 		kgo.OnPartitionsAssigned(m.assigned),
 		kgo.OnOffsetsFetched(m.offsetsFetched),
+		kgo.AdjustFetchOffsetsFn(m.starts.adjust),
 		kgo.OnPartitionsRevoked(m.revoked),
 		kgo.OnPartitionsLost(m.lost),
 	)...)
