@@ -61,7 +61,7 @@ func (s Status) Trouble() []Finding {
 }
 
 func (s Status) findings() []Finding {
-	return slices.Concat([]Finding{s.relay(), s.backlog(), s.parked()}, s.consumers(), s.sagas())
+	return slices.Concat([]Finding{s.relay(), s.backlog(), s.parked()}, s.handlers(), s.consumers(), s.sagas())
 }
 
 func (s Status) relay() Finding {
@@ -136,7 +136,7 @@ func (s Status) consumers() (found []Finding) {
 				Check: "held-keys", Subject: c.Name, Level: Warning,
 				Summary: fmt.Sprintf("%s has held a key for %s", name, display.Age(held)),
 				Cause:   "A stored message keeps failing, or no instance of the consumer is running to try it.",
-				Remedy:  "See that the consumer is running with the same handler names, and read its log.",
+				Remedy:  "`millrace consumers` shows whether its handlers are running, and which have messages to retry.",
 			})
 		}
 	}

@@ -38,6 +38,32 @@ var gauges = []gauge{
 	{"inbox.dead_letters", "{message}", "Messages that are out of attempts", eachConsumer(func(_ Status, c Consumer) float64 { return float64(c.DeadLetters) })},
 	{"inbox.held.age", "s", "Time for which the oldest held key has been held", eachConsumer(func(s Status, c Consumer) float64 { return s.Age(c.OldestHeld).Seconds() })},
 
+	{"handler.instances", "{instance}", "Instances that run the handler and report on it", eachHandler(func(_ Status, h Handler) float64 { return float64(len(h.Instances)) })},
+	{"handler.seen.age", "s", "Time since an instance last reported", eachHandler(func(s Status, h Handler) float64 { return s.Age(h.SeenAt).Seconds() })},
+	{"handler.state", "{handler}", "1 for the state that the handler is in", func(s Status, r report) {
+		for _, h := range s.Handlers {
+			r(1, append(h.labels(), attribute.String("state", string(h.State)))...)
+		}
+	}},
+	{"handler.lag", "{message}", "Records that the handler's group has yet to finish", func(s Status, r report) {
+		for _, h := range s.Handlers {
+			if h.Lag != nil {
+				r(float64(*h.Lag), h.labels()...)
+			}
+		}
+	}},
+	{"handler.lag.age", "s", "Age of the oldest event that the handler has yet to finish", eachHandler(func(_ Status, h Handler) float64 { return h.LagSeconds })},
+	{"handler.success.age", "s", "Time since a message last took effect", func(s Status, r report) {
+		for _, h := range s.Handlers {
+			if !h.LastSuccess.IsZero() {
+				r(s.Age(h.LastSuccess).Seconds(), h.labels()...)
+			}
+		}
+	}},
+	{"handler.rate", "{message}", "Messages that take effect each second, on all instances", eachHandler(func(_ Status, h Handler) float64 { return h.Rate })},
+	{"handler.retrying", "{message}", "Messages that wait for another attempt", eachHandler(func(_ Status, h Handler) float64 { return float64(h.Retrying) })},
+	{"handler.breaker_open", "{breaker}", "1 if every key fails on some instance", eachHandler(func(_ Status, h Handler) float64 { return one(h.BreakerOpen) })},
+
 	{"sagas", "{saga}", "Sagas that have a status", func(s Status, r report) {
 		for _, c := range s.Sagas {
 			r(float64(c.Count), attribute.String("status", string(c.Status)))
@@ -54,6 +80,18 @@ func eachConsumer(value func(Status, Consumer) float64) func(Status, report) {
 			r(value(s, c), attribute.String("consumer", c.Name))
 		}
 	}
+}
+
+func eachHandler(value func(Status, Handler) float64) func(Status, report) {
+	return func(s Status, r report) {
+		for _, h := range s.Handlers {
+			r(value(s, h), h.labels()...)
+		}
+	}
+}
+
+func (h Handler) labels() []attribute.KeyValue {
+	return []attribute.KeyValue{attribute.String("consumer", h.Consumer), attribute.String("handler", h.Name), attribute.String("topic", h.Topic)}
 }
 
 func eachTable(value func(Table) int64) func(Status, report) {

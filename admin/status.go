@@ -21,6 +21,10 @@ type Status struct {
 	Outbox outbox.Status `json:"outbox"`
 	// Consumers are the first 200, by name, of those with claims or stored messages.
 	Consumers []Consumer `json:"consumers"`
+	// Handlers are those of [Admin.Handlers].
+	Handlers []Handler `json:"handlers"`
+	// Unowned has the stored messages that have been due for 2 minutes with no handler to take them.
+	Unowned []Unowned `json:"unowned,omitempty"`
 	// Sagas has every status, in the order of [saga.Statuses].
 	Sagas []SagaCount `json:"sagas"`
 	// OldestUnwatched is [saga.Store.Unwatched].
@@ -47,6 +51,14 @@ type Consumer struct {
 	DeadLettersCapped bool  `json:"dead_letters_capped"`
 	// OldestHeld is when the oldest of them was stored. Its key has been held since.
 	OldestHeld time.Time `json:"oldest_held_at,omitzero"`
+}
+
+// Unowned is stored messages that are kept under a name which no handler on record has.
+type Unowned struct {
+	Consumer string    `json:"consumer"`
+	Handler  string    `json:"handler"`
+	Topic    string    `json:"topic"`
+	DueAt    time.Time `json:"due_at"`
 }
 
 // SagaCount is the number of sagas that have a status, capped at 10,000.
@@ -89,6 +101,13 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	store.Backlogs(b, maxConsumers, func(l store.Backlog) {
 		consumers[l.Consumer] = Consumer{l.Consumer, l.Live + l.Dead, l.LiveCapped || l.DeadCapped, l.Dead, l.DeadCapped, l.Oldest}
 	})
+	var overviews []*store.Overview
+	store.Overviews(b, nil, &overviews)
+	store.UnownedQueues(b, func(u store.Unowned) {
+		if s.Age(u.DueAt) >= troubleAfter {
+			s.Unowned = append(s.Unowned, Unowned(u))
+		}
+	})
 	// Neither of PostgreSQL's estimates is enough alone: n_live_tup restarts from zero after a crash, and reltuples lags.
 	b.Queue(`SELECT name, pg_total_relation_size(c.oid), coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0), greatest(c.reltuples, 0)::bigint)
 		FROM unnest($1::text[]) WITH ORDINALITY t(name, n) JOIN pg_class c ON c.oid = to_regclass('{schema}.' || name) ORDER BY n`, tables,
@@ -101,6 +120,7 @@ func (a *Admin) Status(ctx context.Context) (Status, error) {
 	if err := b.Commit(ctx, a.db); err != nil {
 		return Status{}, fmt.Errorf("admin: read the status: %w", err)
 	}
+	s.Handlers = newHandlers(overviews, s.At)
 	for _, name := range slices.Sorted(maps.Keys(consumers))[:min(len(consumers), maxConsumers)] {
 		s.Consumers = append(s.Consumers, consumers[name])
 	}

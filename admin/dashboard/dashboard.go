@@ -104,6 +104,14 @@ var views = map[string]view{
 	"retry-dead-letters":   retryDeadLetters.view(),
 	"discard-dead-letters": discardDeadLetters.view(),
 
+	"handlers":       {section: "handlers", get: showHandlers},
+	"handler":        {section: "handlers", get: showHandler},
+	"pause-handler":  steering(nil, pauseHandler),
+	"resume-handler": steering(nil, resumeHandler),
+	"limit-handler":  steering(showSteering, limitHandler),
+	"replay-handler": steering(confirmReplay, replayHandler),
+	"forget-handler": steering(nil, forgetHandler),
+
 	"sagas":       {section: "sagas", get: showSagas},
 	"saga":        {section: "sagas", get: showSaga},
 	"resume-saga": {section: "sagas", post: resumeSaga},
@@ -177,9 +185,9 @@ func statusOf(err error) int {
 		return refused.status
 	}
 	switch {
-	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound):
+	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound), errors.Is(err, admin.ErrNoHandler):
 		return http.StatusNotFound
-	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight):
+	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight), errors.Is(err, admin.ErrRefused):
 		return http.StatusConflict
 	}
 	return http.StatusInternalServerError

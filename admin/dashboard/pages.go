@@ -26,10 +26,14 @@ type overview struct {
 // Link returns the page on which a finding is mended, if there is one.
 func (overview) Link(f admin.Finding) string {
 	return map[string]string{
-		"parked":        link("parked"),
-		"dead-letters":  link("dead-letters", "consumer", f.Subject),
-		"stuck-sagas":   link("sagas", "status", saga.Stuck),
-		"waiting-sagas": link("sagas", "status", saga.Waiting),
+		"parked":          link("parked"),
+		"dead-letters":    link("dead-letters", "consumer", f.Subject),
+		"handler-gone":    link("handlers"),
+		"handler-paused":  link("handlers"),
+		"handler-behind":  link("handlers"),
+		"handler-failing": link("handlers"),
+		"stuck-sagas":     link("sagas", "status", saga.Stuck),
+		"waiting-sagas":   link("sagas", "status", saga.Waiting),
 	}[f.Check]
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -42,10 +43,11 @@ var templates = func() map[string]*template.Template {
 		"number": display.Number[int64], "capped": display.Capped, "estimated": display.Estimated,
 		"when":    func(t time.Time) string { return display.When(t, time.Now()) },
 		"waiting": func(n int) string { return display.Capped(int64(n), n >= 1000) },
+		"lag":     display.Lag, "rate": display.Rate, "decimal": func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) },
 		"heading": newHeading, "link": link, "content": newContent, "spans": codeSpans, "tone": tone,
 	}).ParseFS(files, "templates/layout.html"))
 	pages := map[string]*template.Template{}
-	for _, name := range []string{"overview", "search", "parked", "parked-event", "dead-letters", "dead-letter", "sagas", "saga", "confirm", "error"} {
+	for _, name := range []string{"overview", "search", "handlers", "handler", "steer-handler", "parked", "parked-event", "dead-letters", "dead-letter", "sagas", "saga", "confirm", "error"} {
 		pages[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return pages
@@ -133,13 +135,13 @@ func codeSpans(text string) (spans []span) {
 // tone is the colour of a state, a status or an entry of a saga's history.
 func tone(state any) string {
 	switch fmt.Sprint(state) {
-	case "parked", "dead letter", "stuck", "failed", "problem":
+	case "parked", "dead letter", "stuck", "failed", "problem", "gone", "hung", "behind":
 		return "bad"
-	case "retrying", "waiting", "compensating", "rejected", "timed out", "aborted", "warning":
+	case "retrying", "waiting", "compensating", "rejected", "timed out", "aborted", "warning", "paused", "pausing", "stopped":
 		return "warn"
 	case "sent", "done", "completed", "finished", "handled":
 		return "good"
-	case "pending", "running", "queued", "resumed":
+	case "pending", "running", "queued", "resumed", "preparing", "replaying":
 		return "busy"
 	}
 	return "quiet"

@@ -173,6 +173,8 @@ func notice(query url.Values) string {
 		return ""
 	case n == 0:
 		return "Nothing was changed: things had moved on since you were shown them."
+	case handlerNotices[done] != "":
+		return handlerNotices[done]
 	case done == "resume-saga":
 		return "Resumed. A running orchestrator takes it from here."
 	case done == "abort-saga":

@@ -67,6 +67,7 @@ func (p *printer) status(s admin.Status, trouble []admin.Finding) {
 		{"Open gaps", withAge(display.Number(o.Gaps), o.OldestGap)},
 	})
 
+	p.section(handlerHeader, handlerRows(s.Handlers, s.At))
 	var consumers, sagas, tables [][]string
 	for _, c := range s.Consumers {
 		consumers = append(consumers, []string{

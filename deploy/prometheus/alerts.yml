@@ -69,6 +69,35 @@ groups:
           summary: No orchestrator has looked at a saga of {{ $labels.schema }} for {{ $value | humanizeDuration }}.
           action: millrace sagas list --status running --schema {{ $labels.schema }}
 
+      - alert: MillraceHandlerGone
+        expr: max by (database, schema, consumer, handler) (millrace_handler_state{state="gone"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} has had no instance for 2 minutes.
+          action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
+
+      - alert: MillraceHandlerHung
+        expr: max by (database, schema, consumer, handler) (millrace_handler_state{state="hung"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} has finished nothing for 2 minutes, with messages waiting.
+          action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
+
+      - alert: MillraceHandlerBehind
+        expr: max by (database, schema, consumer, handler) (millrace_handler_state{state="behind"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} is at least 5 minutes behind.
+          action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
+
+      - alert: MillraceHandlerPaused
+        expr: max by (database, schema, consumer, handler) (millrace_handler_state{state=~"paused|pausing|preparing"}) > 0
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} has been held back for an hour.
+          action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
+
       # A dead letter holds its key too, and has an alert of its own.
       - alert: MillraceKeyHeld
         expr: |

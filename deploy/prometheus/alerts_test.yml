@@ -131,6 +131,45 @@ tests:
               summary: No orchestrator has looked at a saga of shop for 6m 0s.
               action: millrace sagas list --status running --schema shop
 
+  - name: handlers are gone, hung, behind and paused, beside one that runs
+    interval: 1m
+    input_series:
+      - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="running-one", topic="orders", state="running"}', values: '1x70'}
+      - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="gone-one", topic="orders", state="gone"}', values: '1x70'}
+      - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="hung-one", topic="orders", state="hung"}', values: '1x70'}
+      - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="behind-one", topic="orders", state="behind"}', values: '1x70'}
+      - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="paused-one", topic="orders", state="paused"}', values: '1x70'}
+    alert_rule_test:
+      - alertname: MillraceHandlerGone
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop, consumer: billing, handler: gone-one}
+            exp_annotations:
+              summary: The handler gone-one of billing has had no instance for 2 minutes.
+              action: millrace consumers show billing gone-one --schema shop
+      - alertname: MillraceHandlerHung
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop, consumer: billing, handler: hung-one}
+            exp_annotations:
+              summary: The handler hung-one of billing has finished nothing for 2 minutes, with messages waiting.
+              action: millrace consumers show billing hung-one --schema shop
+      - alertname: MillraceHandlerBehind
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop, consumer: billing, handler: behind-one}
+            exp_annotations:
+              summary: The handler behind-one of billing is at least 5 minutes behind.
+              action: millrace consumers show billing behind-one --schema shop
+      - {alertname: MillraceHandlerPaused, eval_time: 59m, exp_alerts: []}
+      - alertname: MillraceHandlerPaused
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop, consumer: billing, handler: paused-one}
+            exp_annotations:
+              summary: The handler paused-one of billing has been held back for an hour.
+              action: millrace consumers show billing paused-one --schema shop
+
   - name: a key is held, and not by a dead letter
     interval: 1m
     input_series:

@@ -47,6 +47,11 @@ func exported(r *rig) map[string][]string {
 		r.reaches(1, "millrace_"+name)
 	}
 
+	// The broker in memory has no lag to report.
+	r.Exec(r.t, `INSERT INTO {schema}.handler_instances SELECT id, 'on Kafka', now(), '{"lag": 7}' FROM {schema}.handlers`)
+	r.Exec(r.t, `UPDATE {schema}.handlers SET last_success_at = now()`)
+	r.reaches(7, "millrace_handler_lag")
+
 	families, err := registry.Gather()
 	require.NoError(r.t, err)
 	metrics := map[string][]string{}
