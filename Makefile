@@ -53,7 +53,7 @@ chaos: ## Check the promises over a million events and 200 faults; ARGS="--seed 
 	go -C lab run ./chaos $(ARGS)
 
 chaos-quick: ## The same on one broker, with each of its faults once or more
-	go -C lab run ./chaos --events 20000 --brokers 1 --faults 36 --rate 500 --gap 500ms --patience 2m $(ARGS)
+	go -C lab run ./chaos --events 20000 --brokers 1 --faults 38 --rate 500 --gap 500ms --patience 2m $(ARGS)
 
 chaos-broken: ## Take out each protection in turn, and see the checker notice
 	go -C lab run ./chaos --without all $(ARGS)

@@ -31,7 +31,7 @@ var (
 // consume runs every handler, the orchestrator of checkouts and trips, and the participants.
 func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 	subs := map[string]message.Subscriber{}
-	for _, topic := range []string{bulk, single, echo, growing, fragile, patchy, state, commands, tripCommands, replies} {
+	for _, topic := range []string{bulk, single, echo, growing, fragile, patchy, state, commands, tripCommands, replies, mirror} {
 		sub, err := p.subscriber(topic)
 		if err != nil {
 			return err
@@ -79,6 +79,7 @@ func (p part) consume(ctx context.Context, pool *pgxpool.Pool) error {
 			}
 			return addEvents(ctx, tx, echo, changed[0]-keys[single].from+keys[echo].from, 1, "")
 		}))
+	router.AddConsumerHandler(mirror, single, once.SubscriberFor(mirror, subs[mirror]), once.HandleBatch(middleware.BatchConfig{Workers: 1}, copyEvents))
 	router.AddConsumerHandler(fragile, fragile, calling.Subscriber(subs[fragile]), calling.Handle(p.callAroundWrite))
 	return router.Run(ctx)
 }

@@ -74,7 +74,9 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("broker-outage", 10*time.Second, (*system).outage, broker)
 	add("add-partitions", 0, (*system).addPartitions, broker)
 	add("add-partitions-in-order", 0, (*system).addPartitionsInOrder, broker)
+	add("pause", 1500*time.Millisecond, (*system).pauseAndResume, operator)
 	if round < 6 { // each replays all that came before
+		add("replay", 0, (*system).replay, operator)
 		add("reset-offsets", 0, (*system).resetOffsets, append([]string{broker}, consumers...)...)
 	}
 	return cards

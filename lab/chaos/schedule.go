@@ -56,7 +56,7 @@ const overlap = 5
 
 // runChaos deals faults until there have been enough of them, and enough events.
 func (s *system) runChaos(ctx context.Context) error {
-	locks := map[string]*sync.Mutex{postgres: {}, broker: {}, callee: {}, orchestrator: {}}
+	locks := map[string]*sync.Mutex{postgres: {}, broker: {}, callee: {}, operator: {}, orchestrator: {}}
 	for _, name := range everyProcess {
 		locks[name] = &sync.Mutex{}
 	}

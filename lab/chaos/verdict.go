@@ -24,8 +24,15 @@ func (s *system) caughtUp(ctx context.Context, names ...string) error {
 	if err = errors.Join(err, ends.Error()); err != nil {
 		return err
 	}
+	topicOf := map[string]string{}
 	for _, topic := range names {
-		committed, err := s.admin.FetchOffsets(ctx, topic)
+		topicOf[topic] = topic
+	}
+	if slices.Contains(names, single) {
+		topicOf[mirror] = single
+	}
+	for group, topic := range topicOf {
+		committed, err := s.admin.FetchOffsets(ctx, group)
 		if err != nil {
 			return err
 		}
@@ -35,7 +42,7 @@ func (s *system) caughtUp(ctx context.Context, names ...string) error {
 			lag += end.Offset - max(at.At, 0)
 		}
 		if lag > 0 {
-			return fmt.Errorf("%s has %d records to go", topic, lag)
+			return fmt.Errorf("%s has %d records to go", group, lag)
 		}
 	}
 	return nil
@@ -111,6 +118,7 @@ func (s *system) judge(ctx context.Context) error {
 	}
 	history.Spells, history.GivenUp = s.spells, s.givenUp
 	report := check.Check(history)
+	report.Mirror(history, single)
 	s.say("%d events committed, %d effects; %d sagas, of which %d completed and %d compensated, %d of them after a timeout",
 		len(history.Written), len(history.Effects), len(history.Sagas), report.Completed, report.Compensated, report.TimedOut)
 	s.say("%d of the sagas were trips, with parallel steps, a condition, a signal and a timer", report.Trips)

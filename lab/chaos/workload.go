@@ -56,6 +56,7 @@ const tables = `
 	INSERT INTO sinks TABLE sources;
 	CREATE TABLE written (topic text, key int, id bigint, turn bigint);
 	CREATE TABLE effects (LIKE written, sent_at timestamptz, at timestamptz DEFAULT clock_timestamp());
+	CREATE TABLE mirrored (topic text, key int, id bigint, turn bigint GENERATED ALWAYS AS IDENTITY);
 	CREATE TABLE saga_log (n bigint GENERATED ALWAYS AS IDENTITY, id bigint, what text);
 	CREATE INDEX ON saga_log (n) WHERE what = 'trip';
 	CREATE TABLE saga_dues (id bigint, step text, due timestamptz);

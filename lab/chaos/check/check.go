@@ -22,6 +22,8 @@ type Row struct {
 // History is all that a run committed.
 type History struct {
 	Written, Effects []Row
+	// Mirrored is the effects of a second handler of one topic, which is paused and replayed.
+	Mirrored []Row
 	// Sagas holds what each saga did: "start" or "trip", its actions, its undos and how it ended.
 	Sagas    map[int64][]string
 	Timeouts []Timeout
@@ -128,6 +130,18 @@ func (r *Report) lastValues(h History) {
 		if h.LastValues[key] != newest[key].ID {
 			r.add(Stale, "%+v is the newest, and the last record has id %d", newest[key], h.LastValues[key])
 		}
+	}
+}
+
+// Mirror judges the second handler of a topic as [Check] does the first.
+func (r *Report) Mirror(h History, topic string) {
+	written := slices.DeleteFunc(slices.Clone(h.Written), func(w Row) bool { return w.Topic != topic })
+	second := Check(History{Written: written, Effects: h.Mirrored})
+	for kind, n := range second.Violations {
+		r.Violations[kind] += n
+	}
+	for _, example := range second.Examples {
+		r.Examples = append(r.Examples, "in the mirror, "+example)
 	}
 }
 

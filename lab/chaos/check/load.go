@@ -11,7 +11,7 @@ import (
 func Load(ctx context.Context, conn *pgx.Conn) (History, error) {
 	h := History{Sagas: map[int64][]string{}}
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) (err error) {
-		for table, into := range map[string]*[]Row{"written": &h.Written, "effects": &h.Effects} {
+		for table, into := range map[string]*[]Row{"written": &h.Written, "effects": &h.Effects, "mirrored": &h.Mirrored} {
 			rows, _ := tx.Query(ctx, `SELECT topic, key, id, turn FROM `+table)
 			if *into, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Row]); err != nil {
 				return err
