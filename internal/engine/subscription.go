@@ -28,7 +28,7 @@ type Subscription struct {
 	// storeFirst: its messages are a Publisher's, and its handler need not be wrapped.
 	storeFirst bool
 	handler    atomic.Pointer[handler]
-	// out is set before the subscription joins its inbox.
+	// out is set before the handler is put on record, which lets a term begin.
 	out chan<- *message.Message
 	// lifetime ends, and stopping is closed, when the subscription ends.
 	lifetime context.Context
@@ -64,6 +64,7 @@ func (in *Inbox) Subscribe(ctx context.Context, topic, name string, live message
 	}
 	return func(out chan<- *message.Message) {
 		s.out = out
+		_ = s.registerIfIdle(ctx) // the inbox tries again, and logs why
 		in.join(s)
 		if _, callsRead := s.log.(flow.Rewinder); callsRead {
 			s.forward(messages, out)

@@ -6,13 +6,31 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/internal/testenv"
 )
 
 // The tests in this file also run on Apache Kafka.
+
+// requireCommitted waits for the group to have an offset in each partition, and for their sum.
+func (r *rig) requireCommitted(sum int64) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(testenv.Brokers(r.t)...))
+	require.NoError(r.t, err)
+	defer client.Close()
+	r.eventually(func(c *assert.CollectT) {
+		offsets, err := kadm.NewClient(client).FetchOffsets(r.t.Context(), r.topic)
+		require.NoError(c, err)
+		var total int64
+		offsets.Each(func(o kadm.OffsetResponse) { total += o.At })
+		assert.Len(c, offsets[r.topic], 4)
+		assert.Equal(c, sum, total)
+	})
+}
 
 func TestAPauseLastsThroughRestartsAndTheLagShows(t *testing.T) {
 	r := newRig(t)
@@ -65,6 +83,7 @@ func TestAReplayTakesEffectOnceMoreInOrderThoughItsInstancesChange(t *testing.T)
 	r.rewind(time.Time{})
 	h := r.until(totals, lag(200))
 	require.Equal(t, int64(200), h.Replay.Total)
+	r.requireCommitted(0)
 	require.Zero(t, r.count("inbox"), "stored messages would overtake the events before them")
 	failing.Store(false)
 	halting.Store(true)
@@ -90,7 +109,7 @@ func TestANewGroupStartsFromNowOnlyOnce(t *testing.T) {
 	r := newRig(t)
 	r.publish(16)
 	stop := r.start(setup{fromNow: true})
-	r.until(totals, lag(0))
+	r.requireCommitted(16)
 	stop()
 
 	r.publish(16)

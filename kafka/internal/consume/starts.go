@@ -118,27 +118,34 @@ func (s *starts) skipToEnd(ctx context.Context, client *kgo.Client) (map[int32]i
 	return offsets, s.commit(ctx, client, offsets)
 }
 
-func (s *starts) commit(ctx context.Context, client *kgo.Client, offsets map[int32]int64) (failure error) {
+// commit sends a request of its own, since the client tracks no partition until it has been adjusted.
+func (s *starts) commit(ctx context.Context, client *kgo.Client, offsets map[int32]int64) error {
 	if len(offsets) == 0 {
 		return nil
 	}
-	positions := map[int32]kgo.EpochOffset{}
-	for id, offset := range offsets {
-		positions[id] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+	topics, err := kadm.NewClient(client).ListTopics(ctx, s.log.topic)
+	if err != nil {
+		return err
 	}
-	client.CommitOffsetsSync(s.stamping(ctx), map[string]map[int32]kgo.EpochOffset{s.log.topic: positions},
-		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
-			failure = err
-			if err != nil {
-				return
-			}
-			for _, topic := range resp.Topics {
-				for _, p := range topic.Partitions {
-					failure = errors.Join(failure, kerr.ErrorForCode(p.ErrorCode))
-				}
-			}
-		})
-	return failure
+	topic := kmsg.OffsetCommitRequestTopic{Topic: s.log.topic, TopicID: topics[s.log.topic].ID}
+	for id, offset := range offsets {
+		p := kmsg.NewOffsetCommitRequestTopicPartition()
+		p.Partition, p.Offset, p.Metadata = id, offset, new(stamp(s.replay.Generation))
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group, req.Topics = s.log.cfg.Group, []kmsg.OffsetCommitRequestTopic{topic}
+	req.MemberID, req.Generation = client.GroupMetadata()
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return err
+	}
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
+			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
+		}
+	}
+	return err
 }
 
 // adjust has the client fetch from the starts that move has chosen.
