@@ -7,15 +7,19 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/millrace-go/millrace/codec"
 	"github.com/millrace-go/millrace/inbox"
 )
 
-// Command is a request of type Req to a participant, which answers with a Res. Both
-// travel as JSON. Any number of commands may share a topic, if one participant
-// handles them all.
+// Command is a request of type Req to a participant, which answers with a Res. Any number of
+// commands may share a topic, if one participant handles them all.
 type Command[Req, Res any] struct {
 	Name  string
 	Topic string
+	// Codec is that of requests and results; JSON if nil. A [None] needs none.
+	Codec codec.Codec
+	// ResultCodec, if set, is that of results.
+	ResultCodec codec.Codec
 }
 
 // None is the result of a command that has none.
@@ -27,10 +31,12 @@ type Action[D any] struct{ action *action }
 // action is an Action that works on JSON. It has one of request, run, signal and sleep.
 type action struct {
 	command, topic string
-	request        func(data []byte) (payload []byte, err error)
+	request        func(ctx context.Context, data []byte) (payload []byte, err error)
 	// apply takes a command's result or a signal's value into the data. It may be nil.
-	apply func(data, value []byte) (changed []byte, err error)
-	run   func(ctx context.Context, tx any, data []byte) (changed []byte, err error)
+	apply func(ctx context.Context, data, value []byte) (changed []byte, err error)
+	// packsResult means that the result has a codec, which needs the reply's headers too.
+	packsResult bool
+	run         func(ctx context.Context, tx any, data []byte) (changed []byte, err error)
 	// txType is the type of the transaction that run needs.
 	txType reflect.Type
 	signal string
@@ -54,14 +60,15 @@ func refuseNil(constructor string, isNil bool) error {
 
 // Send sends the command that request makes of the saga's data, and waits for its reply.
 func Send[D, Req, Res any](cmd Command[Req, Res], request func(D) Req) Action[D] {
+	requests := cmd.requests()
 	return Action[D]{&action{
 		command: cmd.Name, topic: cmd.Topic, invalid: refuseNil("Send", request == nil),
-		request: func(stored []byte) ([]byte, error) {
+		request: func(ctx context.Context, stored []byte) ([]byte, error) {
 			data, err := decode[D]("the saga's data", stored)
 			if err != nil {
 				return nil, err
 			}
-			return encode("the command "+cmd.Name, new(request(data)))
+			return requests.encode(ctx, cmd.Topic, request(data))
 		},
 	}}
 }
@@ -71,8 +78,10 @@ func Send[D, Req, Res any](cmd Command[Req, Res], request func(D) Req) Action[D]
 func Call[D, Req, Res any](cmd Command[Req, Res], request func(D) Req, keep func(*D, Res)) Action[D] {
 	a := Send(cmd, request)
 	a.action.invalid = refuseNil("Call", request == nil || keep == nil)
-	a.action.apply = func(stored, payload []byte) ([]byte, error) {
-		result, err := decode[Res]("the result of "+cmd.Name, payload)
+	results := cmd.results()
+	a.action.packsResult = results.codec != nil
+	a.action.apply = func(ctx context.Context, stored, value []byte) ([]byte, error) {
+		result, err := results.decodeStored(ctx, value)
 		if err != nil {
 			return nil, err
 		}
@@ -111,7 +120,7 @@ func Local[D, T any](fn func(ctx context.Context, tx T, data *D) error) Action[D
 func Await[D, S any](signal Signal[S], handle func(*D, S) error) Action[D] {
 	return Action[D]{&action{
 		signal: signal.Name, invalid: checkName("its signal's Name", signal.Name, maxNameBytes),
-		apply: func(stored, raw []byte) ([]byte, error) {
+		apply: func(_ context.Context, stored, raw []byte) ([]byte, error) {
 			value, err := decode[S]("the signal "+signal.Name, raw)
 			if err != nil || handle == nil {
 				return nil, err

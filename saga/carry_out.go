@@ -116,7 +116,7 @@ func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *ste
 func (h Handler) call(ctx context.Context, lend lender, c *command, action PastAction) (result []byte, err error) {
 	defer h.runTime.measure()()
 	err = c.traceCommand(ctx, func(ctx context.Context) (err error) {
-		result, err = h.run(ctx, lend, c.payload, action)
+		result, err = h.run(ctx, lend, c, action)
 		return err
 	})
 	return result, err

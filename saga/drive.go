@@ -132,7 +132,7 @@ func (p *plan) work(ctx context.Context, tx any, s *state, now time.Duration) (w
 	case s.Phase == checking:
 		w.skip, err = p.steps[p.index(s.Step)].skips(s.Data)
 	case s.Phase == keeping && a.apply != nil:
-		w.data, err = a.apply(s.Data, s.Result)
+		w.data, err = a.apply(ctx, s.Data, s.Result)
 	case s.Phase == keeping: // a deploy has changed Call to Send
 	case a.local():
 		w.data, err = a.run(withCall(ctx, s.ID, s.key(s.Step), s.Phase == undoing), tx, s.Data)
@@ -140,10 +140,10 @@ func (p *plan) work(ctx context.Context, tx any, s *state, now time.Duration) (w
 		w.sleep, err = a.sleep(s.Data, s.StartedAt.Add(now))
 	case a.signal != "":
 		if signal := s.latestSignal(a.signal); signal != nil {
-			w.data, err = a.apply(s.Data, []byte(signal.Value))
+			w.data, err = a.apply(ctx, s.Data, []byte(signal.Value))
 		}
 	default:
-		w.payload, err = a.request(s.Data)
+		w.payload, err = a.request(ctx, s.Data)
 	}
 	return w, err
 }

@@ -15,7 +15,7 @@ type Handler struct {
 	// txType is the type of the transaction that run needs.
 	txType reflect.Type
 	// run is nil if the user's function is.
-	run func(ctx context.Context, lend lender, payload []byte, action PastAction) (result []byte, err error)
+	run func(ctx context.Context, lend lender, c *command, action PastAction) (result []byte, err error)
 }
 
 // lender returns the pgx.Tx or *sql.Tx. It takes a connection only for the second.
@@ -48,19 +48,20 @@ type route struct {
 // service that comes before that holds none. For [NewParticipantSQL], T is *sql.Tx, or
 // func() (*sql.Tx, error) for a handler that calls outside before it needs the transaction.
 func Handle[Req, T any](cmd Command[Req, None], fn func(ctx context.Context, tx T, req Req) error) Handler {
-	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction) ([]byte, error) {
+	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction, _ string) ([]byte, error) {
 		return nil, fn(ctx, tx, req)
 	})
 }
 
 // HandleCall is [Handle] for a command that has a result, which [Call] can keep.
 func HandleCall[Req, Res, T any](cmd Command[Req, Res], fn func(ctx context.Context, tx T, req Req) (Res, error)) Handler {
-	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction) ([]byte, error) {
+	results := cmd.results()
+	return newHandler(cmd, false, fn != nil, func(ctx context.Context, tx T, req Req, _ PastAction, replyTo string) ([]byte, error) {
 		res, err := fn(ctx, tx, req)
 		if err != nil {
 			return nil, err
 		}
-		return encode("the result of "+cmd.Name, &res)
+		return results.encode(ctx, replyTo, res)
 	})
 }
 
@@ -77,20 +78,20 @@ type PastAction struct {
 // HandleUndo has fn carry out a command that is some step's Undo, at most once to
 // success. It runs whether or not the action did, so look at action.Committed.
 func HandleUndo[Req, Res, T any](cmd Command[Req, Res], fn func(ctx context.Context, tx T, req Req, action PastAction) error) Handler {
-	return newHandler(cmd, true, fn != nil, func(ctx context.Context, tx T, req Req, action PastAction) ([]byte, error) {
+	return newHandler(cmd, true, fn != nil, func(ctx context.Context, tx T, req Req, action PastAction, _ string) ([]byte, error) {
 		return nil, fn(ctx, tx, req, action)
 	})
 }
 
-func newHandler[Req, Res, T any](cmd Command[Req, Res], undo, given bool, run func(context.Context, T, Req, PastAction) ([]byte, error)) Handler {
+func newHandler[Req, Res, T any](cmd Command[Req, Res], undo, given bool, run func(ctx context.Context, tx T, req Req, action PastAction, replyTo string) ([]byte, error)) Handler {
 	h := Handler{route: route{cmd.Name, undo}, topic: cmd.Topic, txType: reflect.TypeFor[T]()}
 	if h.txType == reflect.TypeFor[beginSQL]() {
 		h.txType = reflect.TypeFor[*sql.Tx]()
 	}
-	what := "the command " + cmd.Name
+	requests := cmd.requests()
 	if given {
-		h.run = func(ctx context.Context, lend lender, payload []byte, action PastAction) ([]byte, error) {
-			req, err := decode[Req](what, payload)
+		h.run = func(ctx context.Context, lend lender, c *command, action PastAction) ([]byte, error) {
+			req, err := requests.decode(ctx, c.headers, c.payload)
 			if err != nil {
 				return nil, err
 			}
@@ -98,7 +99,7 @@ func newHandler[Req, Res, T any](cmd Command[Req, Res], undo, given bool, run fu
 			if err != nil {
 				return nil, err
 			}
-			return run(ctx, tx, req, action)
+			return run(ctx, tx, req, action, c.replyTo)
 		}
 	}
 	return h

@@ -148,6 +148,9 @@ func (m *move) answered(r reply) {
 		} else {
 			m.enter(m.at(), keeping)
 			m.Result = r.Result
+			if m.step().do.packsResult {
+				m.Result = pack(r.Headers, r.Result)
+			}
 		}
 	case awaited && r.Verdict == accepted:
 		m.log(Undone, "")

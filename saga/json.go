@@ -11,7 +11,7 @@ import (
 	"github.com/millrace-go/millrace/internal/exactjson"
 )
 
-// MaxBytes is the limit on a saga's data, a command and a result, each as JSON.
+// MaxBytes is the limit on a saga's data, a command and a result, each as encoded.
 const MaxBytes = 900_000
 
 // change returns the stored data as fn leaves it, with the fields that D lacks kept.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/retry"
 )
 
@@ -157,7 +158,7 @@ func Request[D, Req, Res any](s *Scenario[D], cmd Command[Req, Res]) Req {
 			payload = c.payload
 		}
 	}
-	req, err := decode[Req](cmd.Name, payload)
+	req, err := cmd.requests().decodeStored(context.Background(), payload)
 	s.must(err)
 	return req
 }
@@ -167,7 +168,7 @@ func Request[D, Req, Res any](s *Scenario[D], cmd Command[Req, Res]) Req {
 func Reply[D, Req, Res any](s *Scenario[D], cmd Command[Req, Res], result Res) *Scenario[D] {
 	s.t.Helper()
 	at := s.awaited(cmd.Name)
-	raw, err := encode("the result of "+cmd.Name, &result)
+	raw, err := cmd.results().encode(context.Background(), s.state.ReplyTo, result)
 	s.must(err)
 	return s.conclude(at, raw, nil)
 }
@@ -241,7 +242,8 @@ func (s *Scenario[D]) conclude(at *state, bytes []byte, err error) *Scenario[D] 
 	case err != nil:
 		return s.then(reply{at.token(), answer{Verdict: refused, Reason: err.Error()}})
 	default:
-		return s.then(reply{at.token(), answer{Verdict: accepted, Result: bytes}})
+		h, result := unpack(bytes)
+		return s.then(reply{at.token(), answer{Verdict: accepted, Result: result, Headers: headers.Pack(h)}})
 	}
 }
 

@@ -60,13 +60,15 @@ type command struct {
 	// orchestrator knows that it was done.
 	action    string
 	committed bool
-	payload   []byte
+	// payload may be packed in a command that is to be sent. One that was received has headers instead.
+	payload []byte
+	headers map[string]string
 }
 
 // event gives each command a key of its own. Their order does not matter, and an
 // undo must not wait behind an action that is slow or a dead letter.
 func (c *command) event() outbox.Event {
-	e := outbox.Event{Topic: c.topic, Key: c.id + "/" + c.token, Type: c.name, Payload: c.payload, Headers: map[string]string{
+	e := outbox.Event{Topic: c.topic, Key: c.id + "/" + c.token, Type: c.name, Headers: map[string]string{
 		headerName: c.saga, headerID: c.id, headerKind: string(c.kind), headerKey: c.key.String(),
 		headerToken: c.token, headerReplyTo: c.replyTo, headerExpires: c.expires.UTC().Format(time.RFC3339),
 	}}
@@ -77,6 +79,7 @@ func (c *command) event() outbox.Event {
 		e.Headers[headerDeadline] = formatTime(c.deadline)
 		e.Headers[headerTimeout] = strconv.FormatInt(c.timeout.Milliseconds(), 10)
 	}
+	e = withValue(e, c.payload)
 	if e.Payload == nil {
 		e.Payload = []byte("null") // not a tombstone
 	}
@@ -87,7 +90,7 @@ func parseCommand(msg *message.Message) (*command, error) {
 	h := msg.Metadata
 	c := &command{
 		saga: h[headerName], id: h[headerID], name: h[millrace.MetaType], kind: phase(h[headerKind]), token: h[headerToken],
-		replyTo: h[headerReplyTo], action: h[headerAction], committed: h[headerCommitted] == "true", payload: msg.Payload,
+		replyTo: h[headerReplyTo], action: h[headerAction], committed: h[headerCommitted] == "true", payload: msg.Payload, headers: h,
 	}
 	var badKey, badTime error
 	c.key, badKey = uuid.Parse(h[headerKey])
@@ -156,6 +159,8 @@ type answer struct {
 	Verdict verdict `json:"verdict"`
 	Reason  string  `json:"reason,omitempty"`
 	Result  []byte  `json:"result,omitempty"`
+	// Headers are those of a received Result, from codecHeaders.
+	Headers []byte `json:"headers,omitempty"`
 	// Retrying makes it a report that the handler has failed, with the answer still to come.
 	// Its Verdict is expired, which a release that knows no reports only notes in the history.
 	Retrying bool `json:"-"`
@@ -169,16 +174,16 @@ type reply struct {
 // replyEvent has the key of the saga's wake events, so that a deadline is not acted
 // on ahead of a reply that was on the topic in time.
 func (c *command) replyEvent(a answer) outbox.Event {
-	payload := a.Result
-	if a.Verdict != accepted || payload == nil {
-		payload = []byte(clipDetail(a.Reason))
-	}
-	e := outbox.Event{Topic: c.replyTo, Key: c.id, Payload: payload, Headers: map[string]string{
+	e := outbox.Event{Topic: c.replyTo, Key: c.id, Headers: map[string]string{
 		headerName: c.saga, headerID: c.id, headerToken: c.token, headerOutcome: string(a.Verdict),
 	}}
 	if a.Retrying {
 		e.Headers[headerRetrying] = "true"
 	}
+	if a.Verdict == accepted && a.Result != nil {
+		return withValue(e, a.Result)
+	}
+	e.Payload = []byte(clipDetail(a.Reason))
 	return e
 }
 
@@ -217,7 +222,7 @@ func parseInput(msg *message.Message) (ref, input, error) {
 	r := reply{t, answer{Verdict: verdict(h[headerOutcome])}}
 	r.Retrying = r.Verdict == expired && h[headerRetrying] == "true"
 	if r.Verdict == accepted {
-		r.Result = msg.Payload
+		r.Result, r.Headers = msg.Payload, codecHeaders(h)
 	} else {
 		r.Reason = clipDetail(string(bom.Trim(msg.Payload)))
 	}
