@@ -9,7 +9,7 @@ KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
 	$(sort $(dir $(shell grep -rlE --exclude-dir=lab --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
 
 # Those that reach the database through DATABASE_URL, and need no session of their own.
-DATABASE_PACKAGES ?= . ./internal/pg ./internal/queue ./outbox/... ./drain ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
+DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./drain ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
 FUZZTIME ?= 10s
 
 .PHONY: chaos chaos-quick chaos-broken soak

@@ -13,7 +13,8 @@ import (
 // DB is a pool of either driver: see [Pgx] and [Std].
 type DB interface {
 	Begin(ctx context.Context, opts pgx.TxOptions) (Tx, error)
-	// Direct takes a connection on which Send runs statements in no transaction.
+	// Direct takes a connection whose Commit runs one statement, without BEGIN and COMMIT
+	// where the driver is then still safe behind a pooler.
 	Direct(ctx context.Context) (Tx, error)
 	// Reset closes the pool's connections, where the driver can, as they come free. When one
 	// has gone silent the others probably have too, and each would cost a deadline to find.
@@ -89,14 +90,14 @@ func (s *Statement) readAll(rows rows) error {
 
 // Query runs one statement by itself, and gives it up after [Stalled].
 func Query(ctx context.Context, db DB, s *Statement) error {
-	return withDeadline(ctx, db, db.Direct, func(ctx context.Context, conn Tx) error { return conn.Send(ctx, s) })
+	return withDeadline(ctx, db, db.Direct, func(ctx context.Context, conn Tx) error { return conn.Commit(ctx, s) })
 }
 
 // QueryConfirmed is [Query] for a statement that reads rows to act on. If unconfirmed then
 // reports true, it waits until a synchronous standby has them: see [HasStandby].
 func QueryConfirmed(ctx context.Context, db DB, schema Schema, s *Statement, unconfirmed func() bool) error {
 	return withDeadline(ctx, db, db.Direct, func(ctx context.Context, conn Tx) error {
-		if err := conn.Send(ctx, s); err != nil || !unconfirmed() {
+		if err := conn.Commit(ctx, s); err != nil || !unconfirmed() {
 			return err
 		}
 		return conn.Confirm(ctx, schema)

@@ -86,9 +86,9 @@ func (r *rig) begin(id string) *turn {
 	return u
 }
 
-// queue returns once a handler is waiting for a connection. The function waits for it to begin.
-func (r *rig) queue(id string) func() *turn {
-	u, began := r.lazy(id), make(chan error, 1)
+// queueNext returns once a handler of the id "b" is waiting for a connection. The function waits for it to begin.
+func (r *rig) queueNext() func() *turn {
+	u, began := r.lazy("b"), make(chan error, 1)
 	go func() { began <- u.first(u.ctx) }()
 	require.Eventually(r.t, r.share.Contended, patience, time.Millisecond)
 	return func() *turn {

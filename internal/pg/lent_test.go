@@ -20,7 +20,7 @@ func TestWhatAHandlerKeepsCannotReachTheNextTransaction(t *testing.T) {
 			savepoint, err := first.lent.Begin(ctx)
 			require.NoError(t, err)
 			objects := savepoint.LargeObjects()
-			next := r.queue("b")
+			next := r.queueNext()
 			end(r, first)
 
 			second := next()
@@ -61,7 +61,7 @@ func TestRowsLeftOpenAreNamedAndFailOnlyTheirOwnHandler(t *testing.T) {
 	first := r.begin("a")
 	_, err := first.lent.Query(t.Context(), "SELECT 1") //nolint:sqlclosecheck // the mistake
 	require.NoError(t, err)
-	next := r.queue("b")
+	next := r.queueNext()
 	assert.ErrorContains(t, first.Commit(), "left open")
 	assert.False(t, first.Close(), "the mistake passed for a lost connection")
 	require.NoError(t, next().commit())

@@ -26,7 +26,7 @@ func (db pgxDB) acquire(ctx context.Context, begin string) (Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &pgxTx{pooled: pooled, conn: pooled.Conn(), acquired: time.Now(), begin: begin}, nil
+	return &pgxTx{pooled: pooled, conn: pooled.Conn(), acquired: time.Now(), begin: begin, direct: begin == ""}, nil
 }
 
 func (db pgxDB) Reset() { db.pool.Reset() }
@@ -51,6 +51,8 @@ type pgxTx struct {
 	acquired time.Time
 	// begin goes out with the first statements, and is then cleared.
 	begin string
+	// direct: it is from Direct, and has no transaction.
+	direct bool
 }
 
 func (t *pgxTx) Send(ctx context.Context, statements ...*Statement) error {
@@ -67,6 +69,9 @@ var (
 )
 
 func (t *pgxTx) Commit(ctx context.Context, last ...*Statement) error {
+	if t.direct {
+		return t.Send(ctx, last...)
+	}
 	if err := t.checkCommit(ctx, last); err != nil {
 		return err
 	}

@@ -46,7 +46,18 @@ func (db stdDB) Direct(ctx context.Context) (Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &stdTx{conn: conn, utf8: db.utf8}, nil
+	t, isPgx := &stdTx{conn: conn, utf8: db.utf8}, false
+	t.onPgx(func(*pgconn.PgConn) { isPgx = true })
+	if isPgx {
+		return t, nil
+	}
+	// lib/pq prepares and runs a statement in two round trips. Outside a transaction a pooler
+	// may give them to different servers.
+	if t.tx, err = conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}); err != nil {
+		release(conn, ReadOnly(err))
+		return nil, err
+	}
+	return t, nil
 }
 
 // Reset does nothing, since database/sql has no way to.
@@ -62,7 +73,7 @@ func (db stdDB) sharing() *sharing {
 // stdTx holds its connection, so that it can tell afterwards whether it was lost.
 type stdTx struct {
 	conn *sql.Conn
-	// tx is nil on a connection from Direct.
+	// tx may be nil on a connection from Direct.
 	tx *sql.Tx
 	// socket is nil unless the driver is pgx's.
 	socket    net.Conn
@@ -134,6 +145,9 @@ func (t *stdTx) send(ctx context.Context, s *Statement) error {
 }
 
 func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
+	if t.tx == nil {
+		return t.Send(ctx, statements...)
+	}
 	if t.idle() && ctx.Err() == nil {
 		return errEnded
 	}
