@@ -16,10 +16,12 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/middleware/typed"
 	"github.com/millrace-go/millrace/outbox"
 )
 
@@ -226,4 +228,28 @@ func TestABusyKeySharesItsLookUpsAndStillMeetsItsRepeatsAndFailures(t *testing.T
 			require.Less(t, trips.lookUps.Load(), int64(messages/4))
 		})
 	}
+}
+
+func TestEventsThatAreIgnoredDoNotHideAnOutage(t *testing.T) {
+	r := pgxRig(t)
+	var log logBuffer
+	var up atomic.Bool
+	charge := typed.Define[struct{}]("charge", 1)
+	handle, err := typed.Handler(typed.Config{IgnoreUnknown: true}, typed.On(charge, func(ctx context.Context, tx outbox.Tx, _ struct{}) error {
+		if !up.Load() {
+			return errors.New("503")
+		}
+		return r.effect(ctx, tx, msg("k", "charged"))
+	}))
+	require.NoError(t, err)
+	r.handle(handle, log.use, func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 1 })
+	for i, id := range numbered("", 60) {
+		m := derived(msg(id, id), id, "{}")
+		m.Metadata[millrace.MetaType] = []string{"charge", "other"}[i%2]
+		r.deliver(m)
+	}
+	log.await(t, "handler fails for every key")
+	up.Store(true)
+	// The failures before the breaker opened were the only attempts.
+	r.until(`count(*) = 21 FROM {schema}.effects`)
 }

@@ -41,6 +41,8 @@ type Attempt struct {
 	// reachedBefore and reached say whether an earlier attempt, and this one, got as far as Use.
 	reachedBefore bool
 	reached       atomic.Bool
+	// ignored: the handler had no interest in the message.
+	ignored atomic.Bool
 
 	mu sync.Mutex
 	// users identify the functions that have had the transaction, and inside counts those that still do.
@@ -104,6 +106,10 @@ func AttemptAt(msg *message.Message) *Attempt {
 
 // Number counts the message's attempts, from 1.
 func (a *Attempt) Number() int { return a.number }
+
+// Ignore says that the handler passes the message over, so that its success is no sign
+// that what the handler calls is up.
+func (a *Attempt) Ignore() { a.ignored.Store(true) }
 
 // Engine returns the engine that runs the attempt.
 func (a *Attempt) Engine() *Engine { return a.run.handler.engine }

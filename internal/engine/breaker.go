@@ -56,3 +56,9 @@ func (b *breaker) probed(now time.Time) {
 	b.probeWait = min(b.probeWait+probeStep, maxProbeWait)
 	b.nextProbe = now.Add(b.probeWait)
 }
+
+// ignored notes that the handler passed a message over. That probed nothing, so the next probe need not wait.
+func (b *breaker) ignored() {
+	b.probeWait = max(b.probeWait-probeStep, 0)
+	b.nextProbe = time.Time{}
+}

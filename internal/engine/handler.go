@@ -43,6 +43,8 @@ type handler struct {
 	tally    tally
 	// reached has the ids that were handed back after reaching the handler. See errSwallowed.
 	reached map[string]bool
+	// usesTx: some attempt has reached the function that has the transaction.
+	usesTx bool
 	// loggedWait is when it last said that it waits for the database.
 	loggedWait time.Time
 }

@@ -58,9 +58,9 @@ func (h *handler) startLookUp() {
 	q.busy = true
 	ctx := h.ctx
 	go func() {
-		lookups := make([]*store.Lookup, len(taken))
-		for i, d := range taken {
-			lookups[i] = &d.lookup
+		lookups := make([]*store.Lookup, 0, len(taken))
+		for _, d := range taken {
+			lookups = append(lookups, &d.lookup)
 		}
 		for _, p := range parts {
 			for i := range p.upcoming {

@@ -233,10 +233,20 @@ func (r *run) finish(end ending) {
 			h.starts.serialUntil = time.Now().Add(serialFor)
 		}
 	}
+	allIgnored := true
 	for i := range r.attempts {
-		r.group[i].progress.Reached = r.group[i].progress.Reached || r.attempts[i].reached.Load()
+		reached := r.attempts[i].reached.Load()
+		r.group[i].progress.Reached = r.group[i].progress.Reached || reached
+		h.usesTx = h.usesTx || reached
+		// A cqrs processor passes a message over by never calling the function that has the transaction.
+		ignored := r.attempts[i].ignored.Load() || h.usesTx && !reached
+		allIgnored = allIgnored && ignored
 	}
-	res.outage = h.tellBreaker(r.group[0], res)
+	if res.outcome == tookEffect && allIgnored {
+		h.breaker.ignored()
+	} else {
+		res.outage = h.tellBreaker(r.group[0], res)
+	}
 
 	inChains := 0
 	for _, c := range r.chains {

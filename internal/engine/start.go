@@ -37,9 +37,9 @@ type startQueue struct {
 	groups      int
 	lastGroup   time.Time
 	serialUntil time.Time
-	// probeStored: the next probe is a stored message, if there is one.
-	probeStored bool
-	timer       *time.Timer
+	// probes counts those that have started.
+	probes int
+	timer  *time.Timer
 }
 
 // add puts the halves of a failed group first, so that its offender is soon found.
@@ -82,7 +82,8 @@ func (h *handler) startNext() bool {
 	}
 	if h.breaker.open {
 		h.breaker.probed(now)
-		q.probeStored, size = !q.probeStored, 1
+		q.probes++
+		size = 1
 	}
 	q.remove(i)
 	if blocked {
@@ -102,12 +103,14 @@ func (q *startQueue) remove(i int) {
 	q.ready = q.ready[1:]
 }
 
-// pickProbe alternates between the oldest stored message and the newest live one. The
-// newest is the most likely to lie beyond a run of bad messages.
+const storedProbeEvery = 8
+
+// pickProbe mostly returns the newest live message, which is the most likely to lie beyond a
+// run of bad ones. Now and then, or if there is none, it returns the oldest stored one.
 func (q *startQueue) pickProbe() int {
 	isStored := func(c *chain) bool { return !c.empty() && c.deliveries[0].stored != nil }
 	stored := slices.IndexFunc(q.ready, isStored)
-	if stored >= 0 && q.probeStored {
+	if stored >= 0 && q.probes%storedProbeEvery == 0 {
 		return stored
 	}
 	for i, c := range slices.Backward(q.ready) {

@@ -73,7 +73,7 @@ func (t *stdTx) check(err error) error {
 // release returns a connection to its pool, or has the pool close it.
 func release(conn *sql.Conn, discard bool) {
 	if discard {
-		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+		_ = raw(conn, func(any) error { return driver.ErrBadConn })
 	}
 	_ = conn.Close()
 }

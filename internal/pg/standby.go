@@ -63,7 +63,7 @@ func (t *stdTx) Confirm(ctx context.Context, schema Schema) error {
 	ctx, cancel := context.WithTimeout(ctx, Stalled)
 	defer cancel()
 	var isPgx bool
-	err := t.conn.Raw(func(driver any) error {
+	err := raw(t.conn, func(driver any) error {
 		conn, ok := driver.(interface{ Conn() *pgx.Conn })
 		if !ok {
 			return nil

@@ -98,7 +98,7 @@ func (t *stdTx) runner() runner {
 
 // onPgx calls fn if the driver is pgx's.
 func (t *stdTx) onPgx(fn func(*pgconn.PgConn)) {
-	_ = t.conn.Raw(func(driver any) error {
+	_ = raw(t.conn, func(driver any) error {
 		if conn, ok := driver.(interface{ Conn() *pgx.Conn }); ok {
 			fn(conn.Conn().PgConn())
 		}
@@ -107,10 +107,20 @@ func (t *stdTx) onPgx(fn func(*pgconn.PgConn)) {
 }
 
 // awaitDriver returns once the driver is in no call, since database/sql makes one at a time.
-func (t *stdTx) awaitDriver() {
-	// Raw dereferences nil if the connection is closed just as it begins.
-	defer func() { _ = recover() }()
-	_ = t.conn.Raw(func(any) error { return nil })
+func (t *stdTx) awaitDriver() { _ = raw(t.conn, func(any) error { return nil }) }
+
+// raw is conn.Raw, which dereferences nil if another goroutine closes conn just as it begins.
+func raw(conn *sql.Conn, fn func(driver any) error) (err error) {
+	began := false
+	defer func() {
+		if !began && recover() != nil {
+			err = sql.ErrConnDone
+		}
+	}()
+	return conn.Raw(func(driver any) error {
+		began = true
+		return fn(driver)
+	})
 }
 
 func (t *stdTx) Send(ctx context.Context, statements ...*Statement) error {
@@ -155,7 +165,8 @@ func (t *stdTx) Commit(ctx context.Context, statements ...*Statement) error {
 	if err == nil {
 		err = t.tx.Commit()
 	}
-	if t.committed = err == nil; errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
+	t.committed = err == nil
+	if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
 		return errEnded
 	}
 	return err

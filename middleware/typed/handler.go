@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/codec"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/engine"
 	"github.com/millrace-go/millrace/internal/wire"
 )
 
@@ -83,8 +84,14 @@ func (h *handler[T]) handle(ctx context.Context, tx T, received *message.Message
 		Headers: received.Metadata, Payload: received.Payload,
 	}
 	route, err := h.choose(ctx, received, &msg)
-	if err != nil || route == nil || route.handle == nil {
+	if err != nil {
 		return err
+	}
+	if route == nil || route.handle == nil {
+		if attempt := engine.AttemptIn(ctx); attempt != nil {
+			attempt.Ignore()
+		}
+		return nil
 	}
 	msg.Type = route.name
 	return route.handle(&messageContext{ctx, received}, tx, msg, h.fallback)
