@@ -11,7 +11,10 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace-go/millrace/internal/discards"
+	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/store"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/saga"
 )
@@ -35,45 +38,16 @@ type Trail struct {
 	Events []outbox.Found `json:"events"`
 	// Stored are in the inbox, oldest first.
 	Stored []Stored `json:"stored"`
-	// Handled are the claims on the id, and on those of Events.
-	Handled []Handled   `json:"handled"`
-	Sagas   []saga.Info `json:"sagas"`
-	// Reach says how far the search looked. Its Partial covers the inbox too.
+	// Handled are the claims on the id, and on those of the events that were found.
+	Handled []Handled `json:"handled"`
+	// Discarded are newest first.
+	Discarded []Discarded `json:"discarded"`
+	Sagas     []saga.Info `json:"sagas"`
+	// Reach says how far the search looked. Its Partial covers the inbox and discards too.
 	Reach outbox.Reach `json:"reach"`
 }
 
-// Stored is a message in the inbox.
-type Stored struct {
-	// ID is the inbox's own number for it, which inbox.Store takes.
-	ID       int64     `json:"id"`
-	Consumer string    `json:"consumer"`
-	Handler  string    `json:"handler"`
-	Topic    string    `json:"topic"`
-	Key      string    `json:"key"`
-	EventID  string    `json:"event_id"`
-	Attempts int       `json:"attempts"`
-	Error    string    `json:"error,omitempty"`
-	StoredAt time.Time `json:"stored_at"`
-	Dead     bool      `json:"dead"`
-	// Behind is the ID of the message that holds it back, if one does.
-	Behind int64 `json:"behind,omitempty"`
-}
-
-// State is where it stands, in words.
-func (s Stored) State() string {
-	switch {
-	case s.Dead:
-		return "dead letter"
-	case s.Behind != 0:
-		return "waiting"
-	case s.Attempts > 0:
-		return "retrying"
-	}
-	return "queued"
-}
-
-// Handled says that a handler is done with an event: it had its effect, or it was a
-// dead letter and was discarded.
+// Handled says that an event has had its effect on a handler.
 type Handled struct {
 	Consumer string    `json:"consumer"`
 	Handler  string    `json:"handler"`
@@ -81,20 +55,84 @@ type Handled struct {
 	At       time.Time `json:"at"`
 }
 
+// Discarded is a dead letter or a parked event that someone has discarded.
+type Discarded struct {
+	// Consumer and Handler are empty for a parked event.
+	Consumer string `json:"consumer,omitempty"`
+	Handler  string `json:"handler,omitempty"`
+	Topic    string `json:"topic"`
+	Key      string `json:"key"`
+	EventID  string `json:"event_id"`
+	// Error is the start of its last error.
+	Error string    `json:"error,omitempty"`
+	By    string    `json:"by"`
+	At    time.Time `json:"at"`
+}
+
 // Empty reports that nothing was found.
-func (t Trail) Empty() bool { return len(t.Events)+len(t.Stored)+len(t.Handled)+len(t.Sagas) == 0 }
+func (t Trail) Empty() bool {
+	return len(t.Events)+len(t.Stored)+len(t.Handled)+len(t.Discarded)+len(t.Sagas) == 0
+}
 
 const enoughEvents = 50
 
-// Find shows where an event, or the events of a key, stand. An event whose time is
-// known, from a UUIDv7 id or from a consumer's record of it, is as a rule found
+// Find shows where an event, the events of a key, or a saga and its commands stand. An event
+// whose time is known, from a UUIDv7 id or from a consumer's record of it, is as a rule found
 // however far back it is.
 func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
-	trimmed := strings.TrimSpace(q.Text)
-	if trimmed == "" {
-		return Trail{}, errors.New("admin: give an event id, a key or a saga's id to find")
+	trails, err := FindAcross(ctx, q, a)
+	if err != nil {
+		return Trail{}, err
 	}
-	search := outbox.Search{Terms: []string{q.Text, trimmed}, Before: q.Before}
+	return trails[0], nil
+}
+
+// FindAcross is [Admin.Find] in several schemas, with a trail for each. It shows who has handled
+// an event in one schema that was written in another. The query's Before is for the first schema.
+func FindAcross(ctx context.Context, q Query, schemas ...*Admin) ([]Trail, error) {
+	search, err := newSearch(q.Text)
+	if err != nil {
+		return nil, err
+	}
+	trails := make([]Trail, len(schemas))
+	for i, a := range schemas {
+		trails[i] = Trail{Events: []outbox.Found{}, Stored: []Stored{}, Handled: []Handled{}, Discarded: []Discarded{}, Sagas: []saga.Info{}}
+		if err := a.findStored(ctx, &search, &trails[i]); err != nil {
+			return nil, err
+		}
+	}
+	ids := slices.Clone(search.Terms)
+	search.Before = q.Before
+	for i, a := range schemas {
+		if err := a.findEvents(ctx, q, search, &trails[i]); err != nil {
+			return nil, err
+		}
+		search.Before = 0
+		for _, e := range trails[i].Events {
+			ids = append(ids, e.EventID)
+		}
+		for _, m := range trails[i].Stored {
+			ids = append(ids, m.EventID)
+		}
+	}
+	for i, a := range schemas {
+		if err := a.findOutcomes(ctx, search, ids, &trails[i]); err != nil {
+			return nil, err
+		}
+		if err := a.findSagas(ctx, search.Terms, &trails[i]); err != nil {
+			return nil, err
+		}
+	}
+	return trails, nil
+}
+
+// newSearch looks for the text as it is, without the space around it, and as a UUID is usually written.
+func newSearch(text string) (outbox.Search, error) {
+	trimmed := strings.TrimSpace(text)
+	if trimmed == "" {
+		return outbox.Search{}, errors.New("admin: give an event id, a key or a saga's id to find")
+	}
+	search := outbox.Search{Terms: []string{text, trimmed}}
 	if id, err := uuid.Parse(trimmed); err == nil {
 		search.Terms = append(search.Terms, id.String())
 		if id.Version() == 7 {
@@ -102,48 +140,69 @@ func (a *Admin) Find(ctx context.Context, q Query) (Trail, error) {
 		}
 	}
 	search.Terms = slices.Compact(search.Terms)
-	t := Trail{Events: []outbox.Found{}, Stored: []Stored{}, Handled: []Handled{}}
+	for _, term := range search.Terms {
+		search.KeyPrefixes = append(search.KeyPrefixes, wire.CommandKeyPrefixes(pg.Text(term))...)
+	}
+	return search, nil
+}
 
+// findStored also tells the search when the event was added, if a consumer knows.
+func (a *Admin) findStored(ctx context.Context, search *outbox.Search, t *Trail) error {
 	noteTime := func(id string, at *time.Time) {
 		if at != nil && slices.Contains(search.Terms, id) {
 			search.Near = *at
 		}
 	}
-	handled := func(c store.Claim) {
-		t.Handled = append(t.Handled, Handled{c.Consumer, c.Handler, c.EventID, c.At})
-		noteTime(c.EventID, c.EventTime)
-	}
 	b := a.schema.Snapshot()
-	store.FindClaims(b, search.Terms, handled)
-	store.FindStored(b, search.Terms, &t.Reach.Partial, func(m store.Match) {
-		s := Stored{m.Seq, m.Consumer, m.Handler, m.Topic, m.Key, m.EventID, m.Attempts, m.Error, m.StoredAt, m.DueAt == nil, m.First}
-		if s.Behind == s.ID {
-			s.Behind = 0
-		}
-		t.Stored = append(t.Stored, s)
+	store.FindClaims(b, search.Terms, func(c store.Claim) { noteTime(c.EventID, c.EventTime) })
+	store.FindStored(b, search.Terms, search.KeyPrefixes, &t.Reach.Partial, func(m store.Match) {
+		t.Stored = append(t.Stored, newStored(m))
 		noteTime(m.EventID, m.EventTime)
 	})
 	if err := b.Commit(ctx, a.db); err != nil {
-		return Trail{}, fmt.Errorf("admin: search the consumers: %w", err)
+		return fmt.Errorf("admin: search the consumers: %w", err)
 	}
-	if err := a.findEvents(ctx, q, search, &t); err != nil {
-		return Trail{}, err
-	}
+	return nil
+}
 
-	var others []string
-	for _, e := range t.Events {
-		if !slices.Contains(search.Terms, e.EventID) {
-			others = append(others, e.EventID)
-		}
+// findOutcomes finds who has handled or discarded the events.
+func (a *Admin) findOutcomes(ctx context.Context, search outbox.Search, ids []string, t *Trail) error {
+	var storedIDs, keys []string
+	for _, id := range ids {
+		storedIDs = append(storedIDs, pg.Name(id), pg.Text(id))
 	}
-	b = a.schema.Snapshot()
-	store.FindClaims(b, others, handled)
+	for _, term := range search.Terms {
+		keys = append(keys, store.KeyText(term))
+	}
+	// Claims are read first, so that the claim of a discard is never seen without its record.
+	b := a.schema.Snapshot()
+	store.FindClaims(b, ids, func(c store.Claim) { t.Handled = append(t.Handled, Handled{c.Consumer, c.Handler, c.EventID, c.At}) })
+	discards.Find(b, storedIDs, keys, search.KeyPrefixes, func(d discards.Discard) { t.Discarded = append(t.Discarded, Discarded(d)) })
 	if err := b.Commit(ctx, a.db); err != nil {
-		return Trail{}, fmt.Errorf("admin: search the consumers: %w", err)
+		return fmt.Errorf("admin: search the consumers: %w", err)
 	}
-	sagas, err := a.Sagas.List(ctx, saga.Filter{ID: trimmed}, saga.Page{})
-	t.Sagas = append([]saga.Info{}, sagas...)
-	return t, err
+	t.Reach.Partial = t.Reach.Partial || len(t.Discarded) >= discards.MaxFound
+	// A discard leaves a claim, so that a repeat is dropped, but the event has had no effect.
+	t.Handled = slices.DeleteFunc(t.Handled, func(h Handled) bool {
+		return slices.ContainsFunc(t.Discarded, func(d Discarded) bool {
+			return d.EventID == h.EventID && d.Consumer == h.Consumer && d.At.Equal(h.At)
+		})
+	})
+	return nil
+}
+
+func (a *Admin) findSagas(ctx context.Context, terms []string, t *Trail) error {
+	for _, id := range terms {
+		if id != strings.TrimSpace(id) { // no saga's id has space around it, and the trimmed term follows
+			continue
+		}
+		sagas, err := a.Sagas.List(ctx, saga.Filter{ID: id}, saga.Page{})
+		if err != nil {
+			return err
+		}
+		t.Sagas = append(t.Sagas, sagas...)
+	}
+	return nil
 }
 
 func (a *Admin) findEvents(ctx context.Context, q Query, search outbox.Search, t *Trail) error {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/admin"
@@ -13,6 +14,7 @@ import (
 	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/internal/scene"
 	"github.com/millrace-go/millrace/outbox"
+	"github.com/millrace-go/millrace/saga"
 )
 
 func find(t *testing.T, s *scene.Scene, q admin.Query) (trail admin.Trail, standing []string) {
@@ -27,6 +29,9 @@ func find(t *testing.T, s *scene.Scene, q admin.Query) (trail admin.Trail, stand
 	}
 	for _, h := range trail.Handled {
 		standing = append(standing, h.EventID+" handled by "+h.Consumer)
+	}
+	for _, d := range trail.Discarded {
+		standing = append(standing, d.EventID+" discarded by "+d.By)
 	}
 	for _, info := range trail.Sagas {
 		standing = append(standing, info.Name+" "+string(info.Status))
@@ -95,4 +100,68 @@ func TestFindIsBoundedAndSaysHowFarItLooked(t *testing.T) {
 	require.Contains(t, display.Reach(trail.Reach), "There may be older matches")
 	_, standing = find(t, s, admin.Query{Text: "busy", Before: trail.Reach.Next})
 	require.Len(t, standing, 10)
+}
+
+func TestFindFollowsASagasCommandsIntoAnotherSchema(t *testing.T) {
+	t.Parallel()
+	shop, bank := scene.New(t), scene.New(t)
+	const id = "6f9619ff-8b86-4011-b42d-00c04fc964ff"
+	pay := saga.Definition[int]{Name: "pay", Version: 1, Steps: []saga.Step[int]{{
+		Name: "charge", Timeout: time.Hour,
+		Do: saga.Send(saga.Command[int, int]{Topic: scene.Orders, Name: "charge.v1"}, func(n int) int { return n }),
+	}}}
+	sagas, err := saga.NewOrchestrator(shop.Pool, saga.OrchestratorConfig{Consumer: "shop", ReplyTopic: "answers", Schema: shop.Schema}, pay)
+	require.NoError(t, err)
+	require.NoError(t, pgx.BeginFunc(t.Context(), shop.Pool, func(tx pgx.Tx) error {
+		_, err := pay.Start(t.Context(), sagas, tx, id, 1)
+		return err
+	}))
+	shop.Add(outbox.Event{Topic: scene.Orders, Key: id + "/another"})
+
+	trail, _ := find(t, shop, admin.Query{Text: strings.ToUpper(id) + " "})
+	require.Len(t, trail.Sagas, 1)
+	require.Len(t, trail.Events, 1)
+	command := trail.Events[0]
+	require.Equal(t, "charge.v1", command.Type)
+
+	bank.Deliver(command.Key, "declined", command.EventID)
+	trails, err := admin.FindAcross(t.Context(), admin.Query{Text: id}, shop.Admin, bank.Admin)
+	require.NoError(t, err)
+	require.Len(t, trails[1].Stored, 1)
+	bank.Mend()
+	changes(t, 1)(bank.Admin.DeadLetters.Retry(t.Context(), inbox.Filter{All: true}))
+	bank.Await(0, `SELECT count(*) FROM {schema}.inbox`)
+	trails, err = admin.FindAcross(t.Context(), admin.Query{Text: id}, shop.Admin, bank.Admin)
+	require.NoError(t, err)
+	require.Len(t, trails[1].Handled, 1)
+}
+
+func TestFindTellsADiscardFromASuccess(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	s.Park("k", "p1")
+	s.Deliver("k", "bad", "m1")
+	s.Exec(t, `INSERT INTO {schema}.discards VALUES (now(), now() - interval '2 days', 'bob', '', '', 'orders', 'expired', 'k', '')`)
+	parked, err := s.Admin.Outbox.SelectParked(t.Context(), outbox.ParkedFilter{All: true})
+	require.NoError(t, err)
+	parked.By = "ann"
+	changes(t, 1)(parked.Discard(t.Context()))
+	changes(t, 1)(s.Admin.DeadLetters.Discard(t.Context(), inbox.Filter{All: true}))
+
+	trail, standing := find(t, s, admin.Query{Text: "m1"})
+	require.Len(t, standing, 1)
+	require.Contains(t, standing[0], "m1 discarded by database user ")
+	require.Contains(t, trail.Discarded[0].Error, "cannot charge bad")
+	_, ofKey := find(t, s, admin.Query{Text: "k"})
+	require.Equal(t, []string{standing[0], "p1 discarded by ann"}, ofKey)
+}
+
+func TestABacklogIsAWarningLongBeforeItIsAProblem(t *testing.T) {
+	t.Parallel()
+	s := scene.New(t)
+	s.Add(outbox.Event{Topic: scene.Orders})
+	s.Exec(t, `UPDATE {schema}.outbox SET created_at = now() - interval '90 seconds'`)
+	status, err := s.Admin.Status(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, checks(status.Trouble()), "backlog warning")
 }

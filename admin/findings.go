@@ -42,7 +42,9 @@ func Healthy(findings []Finding) bool {
 }
 
 // Events and sagas are late after lateAfter, and a key has been held long after heldAfter.
+// A pending event is worth a warning after slowAfter, which is longer than a change of leader takes.
 const (
+	slowAfter = 30 * time.Second
 	lateAfter = 5 * time.Minute
 	heldAfter = 15 * time.Minute
 )
@@ -101,6 +103,8 @@ func (s Status) backlog() Finding {
 			f.Cause = "The relay cannot move them to the log, or an open transaction is cancelling them."
 			f.Remedy = "Look for \"could not release delayed events\" in the relay's log, and end that transaction if there is one."
 		}
+	case s.Age(o.OldestPending) >= slowAfter:
+		f.Level, f.Summary = Warning, fmt.Sprintf("%s pending, the oldest for %s", pending, display.Age(s.Age(o.OldestPending)))
 	default:
 		return Finding{Check: "backlog", Level: OK, Summary: pending + " pending, and none is late"}
 	}

@@ -35,6 +35,8 @@ func (s *Store) Discard(ctx context.Context, filter Filter) (int, error) {
 type Selection struct {
 	// Progress, if set, is called during a repair with the number of dead letters that are done with.
 	Progress func(done int)
+	// By names the person who discards, for a search to show. If it is empty, the database user is named.
+	By string
 
 	store *Store
 	refs  []store.DeadRef
@@ -66,7 +68,7 @@ func (s *Selection) Retry(ctx context.Context) (int, error) {
 
 // Discard is [Store.Discard] for those of the selected dead letters that nobody has repaired since.
 func (s *Selection) Discard(ctx context.Context) (int, error) {
-	return s.repair(ctx, "discard", store.Discard)
+	return s.repair(ctx, "discard", store.Discard(s.By))
 }
 
 func (s *Selection) repair(ctx context.Context, verb string, repair store.Repair) (int, error) {

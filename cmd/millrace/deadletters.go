@@ -91,7 +91,7 @@ func deadLettersList() *cobra.Command {
 	var filter inbox.Filter
 	var limit limitFlag
 	cmd := operate(&cobra.Command{Use: "list", Short: "List dead letters, oldest first", Args: noArguments}, func(ctx context.Context, op operation) error {
-		return list(op, limit, "No dead letter matches.", []string{"ID", "CONSUMER", "HANDLER", "TOPIC", "KEY", "FAILED", "WAITING", "ERROR"},
+		return list(op, limit, "No dead letter matches. "+mustBeExact, []string{"ID", "CONSUMER", "HANDLER", "TOPIC", "KEY", "FAILED", "WAITING", "ERROR"},
 			func(l deadLetter) []string {
 				return []string{digits(l.ID), l.Consumer, l.Handler, l.Topic, l.Key, display.When(l.FailedAt, time.Now()), l.waiting(), reason(l.Error, 0)}
 			},
@@ -154,16 +154,18 @@ func deadLettersRepair(short string, apply func(*inbox.Selection, context.Contex
 			return usagef("say which to %s: an ID, --consumer, --handler, --topic, --key, --event-id, --error, or --all", r.verb)
 		}
 		if filter.ID != 0 {
-			if _, err := op.DeadLetters.Get(ctx, filter.ID); err != nil {
+			l, err := op.DeadLetters.Get(ctx, filter.ID)
+			if err != nil {
 				return err
 			}
+			r.subject = describeSubject(l.EventID, l.Topic, l.Key, l.Error)
 		}
 		selected, err := op.DeadLetters.Select(ctx, filter)
 		if err != nil {
 			return err
 		}
 		return r.runSelected(ctx, op, selected.Len(), func(progress func(int)) (int, error) {
-			selected.Progress = progress
+			selected.Progress, selected.By = progress, operator()
 			return apply(selected, ctx)
 		})
 	})

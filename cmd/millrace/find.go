@@ -55,7 +55,7 @@ func (p *printer) trail(t admin.Trail) {
 	if t.Reach.Next != 0 {
 		p.line("To go on, add: --before %d --all", t.Reach.Next)
 	}
-	var events, stored, handled, sagas [][]string
+	var events, stored, handled, discarded, sagas [][]string
 	for _, e := range t.Events {
 		seq, state := "", string(e.State)
 		if e.Seq != 0 {
@@ -64,17 +64,21 @@ func (p *printer) trail(t admin.Trail) {
 		if !e.ResentAt.IsZero() {
 			state += " (resent)"
 		}
-		events = append(events, []string{state, seq, e.EventID, e.Topic, e.Key, display.Time(e.Time), display.Brief(e.Error, errorWidth)})
+		events = append(events, []string{state, seq, e.EventID, e.Type, e.Topic, e.Key, display.Time(e.Time), display.Brief(e.Error, errorWidth)})
 	}
-	p.section([]string{"OUTBOX", "SEQ", "EVENT", "TOPIC", "KEY", "TIME", "ERROR"}, events)
+	p.section([]string{"OUTBOX", "SEQ", "EVENT", "TYPE", "TOPIC", "KEY", "TIME", "ERROR"}, events)
 	for _, m := range t.Stored {
-		stored = append(stored, []string{m.State(), digits(m.ID), m.EventID, m.Consumer, m.Handler, m.Key, reason(m.Error, m.Behind)})
+		stored = append(stored, []string{m.State(), digits(m.ID), m.EventID, m.Type, m.Consumer, m.Handler, m.Key, reason(m.Error, m.Behind)})
 	}
-	p.section([]string{"INBOX", "ID", "EVENT", "CONSUMER", "HANDLER", "KEY", "ERROR"}, stored)
+	p.section([]string{"INBOX", "ID", "EVENT", "TYPE", "CONSUMER", "HANDLER", "KEY", "ERROR"}, stored)
 	for _, h := range t.Handled {
 		handled = append(handled, []string{h.Consumer, h.Handler, h.EventID, display.Time(h.At)})
 	}
 	p.section([]string{"HANDLED BY", "HANDLER", "EVENT", "TIME"}, handled)
+	for _, d := range t.Discarded {
+		discarded = append(discarded, []string{d.By, display.Time(d.At), d.EventID, d.Consumer, d.Topic, d.Key, display.Brief(d.Error, errorWidth)})
+	}
+	p.section([]string{"DISCARDED BY", "TIME", "EVENT", "CONSUMER", "TOPIC", "KEY", "ERROR"}, discarded)
 	for _, s := range t.Sagas {
 		sagas = append(sagas, []string{s.Name, s.ID, string(s.Status), s.Current, display.Brief(s.Problem, errorWidth)})
 	}

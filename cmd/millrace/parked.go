@@ -44,7 +44,7 @@ func parkedList() *cobra.Command {
 	var filter outbox.ParkedFilter
 	var limit limitFlag
 	cmd := operate(&cobra.Command{Use: "list", Short: "List parked events, oldest first", Args: noArguments}, func(ctx context.Context, op operation) error {
-		return list(op, limit, "No parked event matches.", []string{"SEQ", "TOPIC", "KEY", "PARKED", "ATTEMPTS", "NEXT", "ERROR"},
+		return list(op, limit, "No parked event matches. "+mustBeExact, []string{"SEQ", "TOPIC", "KEY", "PARKED", "ATTEMPTS", "NEXT", "ERROR"},
 			func(e outbox.Parked) []string {
 				return []string{
 					digits(e.Seq), e.Topic, e.Key, display.When(e.ParkedAt, time.Now()), digits(e.Attempts),
@@ -112,16 +112,18 @@ func parkedRepair(short string, apply func(*outbox.ParkedSelection, context.Cont
 			return usagef("say which to %s: a SEQ, --topic, --key, --event-id, --error, or --all", r.verb)
 		}
 		if filter.Seq != 0 {
-			if _, err := op.Outbox.GetParked(ctx, filter.Seq); err != nil {
+			e, err := op.Outbox.GetParked(ctx, filter.Seq)
+			if err != nil {
 				return err
 			}
+			r.subject = describeSubject(e.EventID, e.Topic, e.Key, e.Error)
 		}
 		selected, err := op.Outbox.SelectParked(ctx, filter)
 		if err != nil {
 			return err
 		}
 		return r.runSelected(ctx, op, selected.Len(), func(progress func(int)) (int, error) {
-			selected.Progress = progress
+			selected.Progress, selected.By = progress, operator()
 			return apply(selected, ctx)
 		})
 	})

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/user"
 	"strings"
 	"time"
 
@@ -22,6 +24,8 @@ type repair struct {
 	warning string
 	// after is what happens next.
 	after string
+	// subject describes the match in the question, if one was asked for by its number.
+	subject string
 
 	dryRun, yes bool
 }
@@ -32,6 +36,25 @@ func (r *repair) register(flags *pflag.FlagSet) {
 	if r.warning == "" {
 		flags.Lookup("yes").Hidden = true // taken all the same, for scripts that always pass it
 	}
+}
+
+const mustBeExact = "Names and keys must be exact, in letter case and spaces too."
+
+func describeSubject(eventID, topic, key, failure string) string {
+	return fmt.Sprintf(" (event %q, topic %q, key %q, error: %s)", eventID, topic, key, display.Brief(failure, errorWidth))
+}
+
+// operator names whoever runs the command, or is empty if that is not known.
+func operator() string {
+	account, err := user.Current()
+	if err != nil {
+		return ""
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return account.Username
+	}
+	return account.Username + "@" + host
 }
 
 // outcome is the JSON of a repair.
@@ -47,9 +70,9 @@ func (r *repair) run(ctx context.Context, op operation, matched int, apply func(
 	if matched > 0 && !r.dryRun {
 		if r.warning != "" && !r.yes {
 			if !isTerminal(op.cmd.InOrStdin()) {
-				return usagef("this would %s %s. %s Add --yes to go ahead", r.verb, matches, r.warning)
+				return usagef("this would %s %s%s. %s Add --yes to go ahead", r.verb, matches, r.subject, r.warning)
 			}
-			question := fmt.Sprintf("This will %s %s. %s\nGo ahead? [y/N] ", r.verb, matches, r.warning)
+			question := fmt.Sprintf("This will %s %s%s. %s\nGo ahead? [y/N] ", r.verb, matches, r.subject, r.warning)
 			if !ask(ctx, op.cmd.InOrStdin(), op.cmd.ErrOrStderr(), question) {
 				return errors.New("nothing was changed")
 			}
@@ -63,9 +86,11 @@ func (r *repair) run(ctx context.Context, op operation, matched int, apply func(
 	case op.json:
 		op.value(result)
 	case matched == 0:
-		op.line("No %s matches. Names and keys must be exact, in letter case and spaces too.", r.noun)
+		op.line("No %s matches. %s", r.noun, mustBeExact)
 	case r.dryRun:
 		op.line("Would %s %s. Nothing was changed.", r.verb, matches)
+	case result.Changed == 0:
+		op.line("Nothing was changed: things had moved on meanwhile.")
 	case result.Changed < matched:
 		op.line("%s %s of %s; the rest had moved on meanwhile.", r.done, display.Number(result.Changed), matches)
 	default:

@@ -209,8 +209,8 @@ func sagasResume() *cobra.Command {
 func sagasAbort() *cobra.Command {
 	var why string
 	r := repair{
-		verb: "abort", done: "Aborted", noun: "saga", after: "A running orchestrator undoes its steps.",
-		warning: "Its steps will be undone, and it cannot go forward again.",
+		verb: "abort", done: "Asked to abort", noun: "saga", after: display.AbortEffect,
+		warning: display.AbortEffect,
 	}
 	cmd := operate(&cobra.Command{
 		Use: "abort NAME ID", Short: "Turn a saga back, undoing its steps", Args: arguments(2, 2),
@@ -226,6 +226,11 @@ func sagasAbort() *cobra.Command {
 			return saga.ErrTooLate
 		}
 		return r.run(ctx, op, 1, func() (int, error) {
+			// It may have ended or turned back while the question was open.
+			latest, err := op.Sagas.Get(ctx, s.Name, s.ID)
+			if err != nil || !latest.CanAbort {
+				return 0, err
+			}
 			if err := op.Sagas.Abort(ctx, s.Name, s.ID, why); err != nil {
 				return 0, err
 			}

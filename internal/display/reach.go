@@ -13,7 +13,7 @@ func Reach(r outbox.Reach) string {
 		text = fmt.Sprintf("Read %s of the log, back to %s. There may be older matches.", Count(r.Events, "event"), Time(r.BackTo))
 	}
 	if r.Partial {
-		text += " There are more parked events, delayed events or stored messages than were read or shown."
+		text += " There are more parked events, delayed events, stored messages or discards than were read or shown."
 	}
 	return text
 }

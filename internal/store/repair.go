@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 
+	"github.com/millrace-go/millrace/internal/discards"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -20,14 +21,22 @@ func Retry(b *pg.Batch, args []any, changed *int64) {
 	b.Queue(`UPDATE {schema}.inbox SET due_at = now(), attempts = 0, vouched = true WHERE `+chosen, args...).Count(changed)
 }
 
-// Discard deletes dead letters and claims them, or a repeat would run out of order.
-func Discard(b *pg.Batch, args []any, changed *int64) {
-	b.Queue(`WITH gone AS (
-			DELETE FROM {schema}.inbox WHERE `+chosen+` RETURNING consumer, handler, event_id, event_time, fingerprint, position, retention
-		), claimed AS (
-			`+insertClaims+`SELECT consumer, handler, event_id, event_time, fingerprint, position, `+expiry("event_time", "position", "retention")+`
-			FROM gone ON CONFLICT DO NOTHING
-		) SELECT count(*) FROM gone`, args...).Scan(changed)
+// Discard deletes dead letters and claims them, or a repeat would run out of order. It records
+// who did so, for as long as the claims are kept.
+func Discard(by string) Repair {
+	return func(b *pg.Batch, args []any, changed *int64) {
+		expires := expiry("event_time", "position", "retention")
+		discards.Prune(b)
+		b.Queue(`WITH gone AS (
+				DELETE FROM {schema}.inbox WHERE `+chosen+`
+				RETURNING consumer, handler, topic, key, error, event_id, event_time, fingerprint, position, retention
+			), claimed AS (
+				`+insertClaims+`SELECT consumer, handler, event_id, event_time, fingerprint, position, `+expires+`
+				FROM gone ON CONFLICT DO NOTHING
+			), recorded AS (
+				`+discards.Insert(`SELECT consumer, handler, topic, event_id, key, error, `+expires+` FROM gone`, "$4")+`
+			) SELECT count(*) FROM gone`, append(args, pg.Text(by))...).Scan(changed)
+	}
 }
 
 // Apply repairs, in one transaction, those of the dead letters that nobody has repaired meanwhile.

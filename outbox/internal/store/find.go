@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
@@ -30,6 +32,7 @@ type Found struct {
 	EventID string `json:"event_id"`
 	Topic   string `json:"topic"`
 	Key     string `json:"key"`
+	Type    string `json:"type,omitempty"`
 	State   State  `json:"state"`
 	// Time is when it was added, or while it is delayed, when it is due.
 	Time time.Time `json:"time"`
@@ -44,6 +47,8 @@ type Found struct {
 type Search struct {
 	// Terms are the ids and keys to look for.
 	Terms []string
+	// KeyPrefixes match the keys that start with one of them.
+	KeyPrefixes []string
 	// Before is the [Reach.Next] of an earlier search, to go on from there.
 	Before int64
 	// Near is when the event is thought to have been added. The log is nearly in
@@ -75,11 +80,16 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 	for _, term := range search.Terms {
 		terms = append(terms, eventlog.KeyColumns(term)...)
 	}
+	prefixes := []string{}
+	for _, prefix := range search.KeyPrefixes {
+		prefixes = append(prefixes, pg.Text(prefix))
+	}
 	var events []Found
 	add := func(row pg.Row) error {
 		var e Found
-		var mark []byte
-		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.State, &e.Time, &e.Error, &mark)
+		var mark, packed []byte
+		err := row.Scan(&e.Seq, &e.EventID, &e.Topic, &e.Key, &e.State, &e.Time, &e.Error, &mark, &packed)
+		e.Type = headers.Unpack(packed)[millrace.MetaType]
 		e.ResentAt = resentAt(e.Time, mark)
 		if e.Seq == 0 || !slices.ContainsFunc(events, func(f Found) bool { return f.Seq == e.Seq }) {
 			events = append(events, e)
@@ -92,17 +102,17 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 	var logged, parked []int64
 	var delayed []string
 	var oldest *time.Time
-	const matches = ` FILTER (WHERE id = ANY($1::text[]) OR key = ANY($1::text[])))[1:$3]`
+	const matches = ` FILTER (WHERE id = ANY($1::text[]) OR key = ANY($1::text[]) OR key ^@ ANY($4::text[])))[1:$3]`
 	b := s.schema.Snapshot()
 	b.Queue(`SELECT count(*), coalesce(min(seq), 0), min(created_at), (array_agg(seq ORDER BY seq DESC)`+matches+`
-		FROM (SELECT seq, created_at, id, key FROM {schema}.outbox WHERE seq < $4 ORDER BY seq DESC LIMIT $2) e`,
-		terms, findRows, findHits, cmp.Or(search.Before, math.MaxInt64)).Scan(&reach.Events, &reach.Next, &oldest, &logged)
+		FROM (SELECT seq, created_at, id, key FROM {schema}.outbox WHERE seq < $5 ORDER BY seq DESC LIMIT $2) e`,
+		terms, findRows, findHits, prefixes, cmp.Or(search.Before, math.MaxInt64)).Scan(&reach.Events, &reach.Next, &oldest, &logged)
 	var parkedRead, delayedRead int
 	if search.Before == 0 {
 		b.Queue(`SELECT count(*), (array_agg(seq ORDER BY seq)`+matches+`
-			FROM (SELECT seq, id, key FROM {schema}.outbox_parked ORDER BY seq LIMIT $2) e`, terms, findRows, findHits).Scan(&parkedRead, &parked)
+			FROM (SELECT seq, id, key FROM {schema}.outbox_parked ORDER BY seq LIMIT $2) e`, terms, findRows, findHits, prefixes).Scan(&parkedRead, &parked)
 		b.Queue(`SELECT count(*), $1::text[] || (array_agg(id::text)`+matches+`
-			FROM (SELECT id, key FROM {schema}.outbox_delayed ORDER BY deliver_at LIMIT $2) e`, terms, findRows, findHits).Scan(&delayedRead, &delayed)
+			FROM (SELECT id, key FROM {schema}.outbox_delayed ORDER BY deliver_at LIMIT $2) e`, terms, findRows, findHits, prefixes).Scan(&delayedRead, &delayed)
 	}
 	if err := b.Commit(ctx, s.db); err != nil {
 		return nil, Reach{}, fmt.Errorf("outbox: search: %w", err)
@@ -116,9 +126,9 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 	}
 
 	b = s.schema.Snapshot()
-	b.Queue(`SELECT 0::bigint, id, topic, coalesce(key, ''), 'delayed', deliver_at, '', NULL::bytea
+	b.Queue(`SELECT 0::bigint, id, topic, coalesce(key, ''), 'delayed', deliver_at, '', NULL::bytea, headers
 		FROM {schema}.outbox_delayed WHERE id = ANY($1::text[])`, delayed).Each(add)
-	b.Queue(`SELECT seq, id, topic, coalesce(key, ''), 'parked', created_at, coalesce(error, ''), `+resentMark+`
+	b.Queue(`SELECT seq, id, topic, coalesce(key, ''), 'parked', created_at, coalesce(error, ''), `+resentMark+`, headers
 		FROM {schema}.outbox_parked WHERE seq = ANY($1::bigint[])`, slices.Concat(parked, logged)).Each(add)
 	b.Queue(fromLog+`{schema}.outbox e WHERE e.seq = ANY($1::bigint[])`, logged).Each(add)
 	if len(logged) == 0 && reach.Next != 0 && !search.Near.IsZero() {
@@ -137,7 +147,7 @@ func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error)
 const fromLog = `SELECT seq, id, topic, coalesce(key, ''),
 		CASE WHEN EXISTS (SELECT FROM {schema}.outbox_parked p WHERE p.seq = e.seq OFFSET 0) THEN 'parked'
 			WHEN (SELECT e.seq > high OR gaps @> e.seq FROM ` + eventlog.SavedCursor + ` saved) THEN 'pending' ELSE 'sent' END,
-		created_at, '', ` + resentMark + ` FROM `
+		created_at, '', ` + resentMark + `, headers FROM `
 
 // aroundTime halves the log until it has the place of the time $1, give or take 5,000 events.
 const aroundTime = `WITH RECURSIVE halves AS (

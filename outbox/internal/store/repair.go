@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/millrace-go/millrace/internal/discards"
 	"github.com/millrace-go/millrace/internal/listing"
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/pg"
@@ -18,6 +19,8 @@ import (
 type ParkedSelection struct {
 	// Progress, if set, is called during a repair with the number of events that are done with.
 	Progress func(done int)
+	// By names the person who discards, for a search to show. If it is empty, the database user is named.
+	By string
 
 	store *Store
 	// seqs are newest first. If the oldest were discarded first, the relay would send
@@ -62,7 +65,9 @@ func (p *ParkedSelection) Retry(ctx context.Context) (int, error) {
 
 // Discard is [Store.DiscardParked] for those of the selected events that are still parked.
 func (p *ParkedSelection) Discard(ctx context.Context) (int, error) {
-	return p.repair(ctx, "discard", p.store.discardWhenIdle)
+	return p.repair(ctx, "discard", func(ctx context.Context, seqs []int64) (int, error) {
+		return p.store.discardWhenIdle(ctx, seqs, p.By)
+	})
 }
 
 func (p *ParkedSelection) repair(ctx context.Context, verb string, apply func(context.Context, []int64) (int, error)) (int, error) {
@@ -116,9 +121,9 @@ func (s *Store) DiscardParked(ctx context.Context, filter ParkedFilter) (int, er
 }
 
 // discardWhenIdle repeats discard until the relay has let go of every one of the events.
-func (s *Store) discardWhenIdle(ctx context.Context, seqs []int64) (total int, err error) {
+func (s *Store) discardWhenIdle(ctx context.Context, seqs []int64, by string) (total int, err error) {
 	for began := time.Now(); ; {
-		gone, left, err := s.discard(ctx, seqs)
+		gone, left, err := s.discard(ctx, seqs, by)
 		total += gone
 		switch {
 		case err != nil || left == 0:
@@ -142,11 +147,14 @@ var mayBeInFlight = `EXISTS (SELECT FROM {schema}.outbox_lease WHERE singleton A
 		OR (SELECT e.seq > high OR gaps @> e.seq FROM ` + eventlog.SavedCursor + ` saved))`
 
 // discard deletes from the log too, so that nothing can send the events later.
-func (s *Store) discard(ctx context.Context, seqs []int64) (gone, left int, err error) {
+func (s *Store) discard(ctx context.Context, seqs []int64, by string) (gone, left int, err error) {
 	err = s.takeTurn(ctx, func(b *pg.Batch) {
+		discards.Prune(b)
 		// The statement does not see its own deletions, so it leaves them out by name.
 		b.Queue(`WITH gone AS (
-				DELETE FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[]) AND (`+mayBeInFlight+`) IS NOT TRUE RETURNING seq, topic, key
+				DELETE FROM {schema}.outbox_parked e WHERE seq = ANY($1::bigint[]) AND (`+mayBeInFlight+`) IS NOT TRUE RETURNING seq, id, topic, key, error
+			), recorded AS (
+				`+discards.Insert(`SELECT '', '', topic, id, key, error, now() + interval '30 days' FROM gone`, "$2")+`
 			), unlogged AS (
 				DELETE FROM {schema}.outbox WHERE seq = ANY(ARRAY(SELECT seq FROM gone))
 			), promoted AS (
@@ -154,7 +162,7 @@ func (s *Store) discard(ctx context.Context, seqs []int64) (gone, left int, err 
 					SELECT (SELECT seq FROM {schema}.outbox_parked p WHERE p.topic = e.topic AND p.key = e.key AND p.seq <> ALL(e.seqs)
 						ORDER BY p.topic, p.key, p.seq LIMIT 1)
 					FROM (SELECT topic, key, array_agg(seq) AS seqs FROM gone GROUP BY topic, key) e))
-			) SELECT count(*) FROM gone`, seqs).Scan(&gone)
+			) SELECT count(*) FROM gone`, seqs, pg.Text(by)).Scan(&gone)
 		b.Queue(countSelected, seqs).Scan(&left)
 	})
 	if err != nil {
