@@ -57,3 +57,6 @@ func New(pool *pgxpool.Pool, cfg Config) (*Admin, error) {
 
 // Schema returns the name of the schema.
 func (a *Admin) Schema() string { return string(a.schema) }
+
+// WithSchema returns the Admin of another schema of the same database.
+func (a *Admin) WithSchema(name string) (*Admin, error) { return New(a.pool, Config{Schema: name}) }

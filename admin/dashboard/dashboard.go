@@ -36,18 +36,29 @@ type Config struct {
 	// History is how far back the charts go; an hour if zero, and at least a minute.
 	// [Dashboard.Run] reads the status 720 times in that time.
 	History time.Duration
+	// Others are more schemas to show, in any database, each under a name of your choice.
+	// A search covers them all.
+	Others map[string]*admin.Admin
+	// User names who sent a request that Auth has let through, for the log and the record of
+	// a discard. If it is nil, that is the user of basic authentication.
+	User func(*http.Request) string
 	// Logger gets a line for each repair; slog.Default() if nil.
 	Logger *slog.Logger
 }
 
-// Dashboard is the pages of one schema.
+// Dashboard is the pages of one schema, or of several.
 type Dashboard struct {
-	admin    *admin.Admin
+	// Each request has a copy of the Dashboard, with its own schema, user and log.
+	*schema
+	user string
+
+	schemas  []*schema
+	userOf   func(*http.Request) string
+	answers  *answers
 	readOnly bool
 	// token is empty if there is an Auth.
 	token   string
 	log     *slog.Logger
-	history *history
 	handler http.Handler
 }
 
@@ -67,9 +78,13 @@ func New(a *admin.Admin, cfg Config) (*Dashboard, error) {
 	if err := setting.CheckDuration("Config.History", cfg.History, time.Minute); err != nil {
 		return nil, fmt.Errorf("dashboard: %w", err)
 	}
+	schemas, err := newSchemas(a, cfg)
+	if err != nil {
+		return nil, err
+	}
 	d := &Dashboard{
-		admin: a, readOnly: cfg.ReadOnly, history: &history{length: cmp.Or(cfg.History, time.Hour)},
-		log: cmp.Or(cfg.Logger, slog.Default()).With("schema", a.Schema()),
+		schema: schemas[0], schemas: schemas, userOf: userOf(cfg), answers: &answers{},
+		readOnly: cfg.ReadOnly, log: cmp.Or(cfg.Logger, slog.Default()),
 	}
 	if cfg.Auth == nil {
 		d.token = cmp.Or(cfg.Token, rand.Text())
@@ -91,8 +106,9 @@ type view struct {
 }
 
 var views = map[string]view{
-	"":       {section: "overview", get: showOverview},
-	"search": {get: showSearch},
+	"":         {section: "overview", get: showOverview},
+	"overview": {section: "overview", get: showOverview},
+	"search":   {get: showSearch},
 
 	"parked":         {section: "parked", get: showParked},
 	"parked-event":   {section: "parked", get: showParkedEvent},
@@ -112,6 +128,9 @@ var views = map[string]view{
 	"replay-handler": steering(confirmReplay, replayHandler),
 	"forget-handler": steering(nil, forgetHandler),
 
+	"stored":         {section: "stored", get: showStored},
+	"stored-message": {section: "stored", get: showStoredMessage},
+
 	"sagas":       {section: "sagas", get: showSagas},
 	"saga":        {section: "sagas", get: showSaga},
 	"resume-saga": {section: "sagas", post: resumeSaga},
@@ -122,6 +141,9 @@ func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
 	// URL.Query is not used: it drops a parameter that it cannot parse, which would widen a filter.
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	query.Del(tokenParameter) // so that it reaches no page and no log
+	chosen := d.schemaOf(query)
+	d = new(*d)
+	d.schema, d.user = cmp.Or(chosen, d.schema), d.userOf(r)
 	v, known := views[query.Get("view")]
 	reading := r.Method == http.MethodGet || r.Method == http.MethodHead
 	var p page
@@ -131,6 +153,8 @@ func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
 	case reading && query.Has("asset"):
 		serveAsset(w, r, query.Get("asset"))
 		return
+	case chosen == nil:
+		err = refusal{http.StatusNotFound, "This dashboard has no such schema."}
 	case !known:
 		err = refusal{http.StatusNotFound, "There is no such page."}
 	case v.post != nil && d.readOnly:
@@ -148,28 +172,34 @@ func (d *Dashboard) route(w http.ResponseWriter, r *http.Request) {
 	status := http.StatusOK
 	if err != nil {
 		status = statusOf(err)
-		p = page{template: "error", Title: http.StatusText(status), Data: err.Error()}
+		p = errorPage(err, v, query, reading)
 	}
 	d.render(w, status, v.section, query, p)
 }
 
-func (d *Dashboard) change(w http.ResponseWriter, r *http.Request, v view, query url.Values) error {
-	r.Body = http.MaxBytesReader(w, r.Body, 16<<10)
-	if r.ParseForm() != nil {
-		return refusal{http.StatusBadRequest, "The form is not valid, or is over 16 kB."}
+// failure is what an error page shows.
+type failure struct {
+	Reason string
+	// List is the address of the list that the page belongs to, if any.
+	List string
+}
+
+// errorPage is live if its cause may pass, and if fetching it again would ask for the same thing.
+func errorPage(err error, v view, query url.Values, reading bool) page {
+	status := statusOf(err)
+	title, f := http.StatusText(status), failure{Reason: err.Error()}
+	if v.section != "" && v.section != "overview" {
+		f.List = backToList(v.section, query)
 	}
-	next, err := v.post(r.Context(), d, r.Form)
-	user, _, _ := r.BasicAuth()
-	log := d.log.With("request", query.Encode(), "from", r.RemoteAddr, "user", user)
-	if err != nil {
-		log.Warn("repair from the dashboard failed", "error", err)
-		return err
+	switch {
+	case errors.Is(err, inbox.ErrNotFound):
+		title, f.Reason = "This is not a dead letter now", "If it was one, it has been retried or discarded. A search for its key shows what became of it."
+	case errors.Is(err, outbox.ErrNotFound):
+		title, f.Reason = "This event is not parked now", "If it was, it has been sent or discarded. A search for its key shows which."
+	case errors.Is(err, admin.ErrNotStored):
+		title, f.Reason = "This message is not stored now", "If it was, it has been handled or discarded. A search for its key shows which."
 	}
-	log.Info("repair from the dashboard", "changed", next.Get("n"))
-	// http.Redirect is not used: it would resolve the address against a path that may have had its prefix stripped.
-	w.Header().Set("Location", "?"+next.Encode())
-	w.WriteHeader(http.StatusSeeOther)
-	return nil
+	return page{"error", title, reading && (status == http.StatusNotFound || status >= http.StatusInternalServerError), f}
 }
 
 // refusal is an error in the request.
@@ -185,7 +215,7 @@ func statusOf(err error) int {
 		return refused.status
 	}
 	switch {
-	case errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound), errors.Is(err, admin.ErrNoHandler):
+	case errors.Is(err, admin.ErrNotStored), errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound), errors.Is(err, admin.ErrNoHandler):
 		return http.StatusNotFound
 	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight), errors.Is(err, admin.ErrRefused):
 		return http.StatusConflict

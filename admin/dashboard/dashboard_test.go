@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"html"
 	"io"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace/admin"
 	"github.com/millrace-go/millrace/admin/dashboard"
 	"github.com/millrace-go/millrace/internal/scene"
 	"github.com/millrace-go/millrace/internal/testenv"
@@ -87,12 +89,17 @@ func attributes(page, pattern string) (values []string) {
 	return values
 }
 
-// submit sends a page's one POST form.
+// asAnotherPerson returns a form's address as another showing of its page would have it.
+func asAnotherPerson(action string) string {
+	return strings.Replace(action, "once=", "once="+rand.Text(), 1)
+}
+
+// submit sends a page's one POST form. Each call is another person's.
 func (s *site) submit(page string) string {
 	s.t.Helper()
 	actions := attributes(page, `method="post" action`)
 	require.Len(s.t, actions, 1)
-	return s.do(http.MethodPost, actions[0], http.StatusOK, "Sec-Fetch-Site", "same-origin")
+	return s.do(http.MethodPost, asAnotherPerson(actions[0]), http.StatusOK, "Sec-Fetch-Site", "same-origin")
 }
 
 // crawl follows every link from the overview, and returns the pages by address.
@@ -141,12 +148,17 @@ func TestRepairsTakeEffect(t *testing.T) {
 	s.Stick("forward")
 	s.Stick("back")
 
-	require.Contains(t, s.submit(s.get("?view=abort-saga&name=checkout&id=back")), "Aborted.")
+	require.Regexp(t, `Aborted\.|abort has been asked for`, s.submit(s.get("?view=abort-saga&name=checkout&id=back")))
 	s.AwaitSaga("back", saga.Compensated)
 	s.Mend()
 	require.Contains(t, s.submit(s.get("?view=saga&name=checkout&id=forward")), "Resumed.")
 	s.AwaitSaga("forward", saga.Completed)
-	s.do(http.MethodPost, "?view=abort-saga&name=checkout&id=forward", http.StatusConflict)
+	for _, ended := range []string{"forward", "back"} {
+		require.Contains(t, s.do(http.MethodPost, "?view=abort-saga&name=checkout&id="+ended, http.StatusOK), "Nothing was changed")
+		require.Contains(t, s.get("?view=abort-saga&name=checkout&id="+ended), "cannot be aborted")
+	}
+	// This is the page of someone whose abort was accepted while the last step was under way.
+	require.Contains(t, s.get("?view=saga&name=checkout&id=forward&done=abort-saga&n=1"), "The abort came too late")
 
 	require.Contains(t, s.submit(s.get("?view=discard-parked&id=1")), "Discarded 1 parked event.")
 	s.AwaitSent("a2")
@@ -236,7 +248,7 @@ func TestListsComeAPageAtATime(t *testing.T) {
 	require.Equal(t, 50, strings.Count(first, `class="lead"`))
 	second := s.get(attributes(first, `rel="next" href`)[0])
 	require.Equal(t, 2, strings.Count(second, `class="lead"`))
-	require.NotContains(t, second, "Next page")
+	require.NotContains(t, second, `rel="next"`)
 }
 
 func TestMistakesGetAPageThatSaysWhy(t *testing.T) {
@@ -244,7 +256,7 @@ func TestMistakesGetAPageThatSaysWhy(t *testing.T) {
 	s := newSite(t, dashboard.Config{})
 	for query, status := range map[string]int{
 		"?view=nope": 404, "?asset=../templates/layout.html": 404, "?view=dead-letter&id=9": 404, "?view=dead-letter": 404,
-		"?view=parked-event&id=9": 404, "?view=saga&name=a&id=%00": 404, "?view=parked&after=x": 400, "?view=sagas&status=x": 400,
+		"?view=parked-event&id=9": 404, "?view=saga&name=a&id=%00": 404, "?view=parked&after=x": 200, "?view=sagas&status=x": 400,
 		"?view=resume-saga": 405, "?view=search&q=+": 200, "?view=search&q=%ff%00": 200, "?view=parked&key=%ff%00": 200,
 	} {
 		s.do(http.MethodGet, query, status)
@@ -298,6 +310,7 @@ func TestConfigMistakesAreRefused(t *testing.T) {
 	t.Parallel()
 	s := scene.New(t)
 	for cause, cfg := range map[string]dashboard.Config{
+		"is nil":         {Others: map[string]*admin.Admin{"bank": nil}},
 		"at least 16":    {Token: "short"},
 		"not both":       {Token: "long enough to be a token", Auth: dashboard.BasicAuth("ops", "secret")},
 		"may be missing": {History: 3600},

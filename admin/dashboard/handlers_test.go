@@ -47,7 +47,7 @@ func TestAHandlerIsSeenAndSteered(t *testing.T) {
 	answer := html.UnescapeString(regexp.MustCompile(`<form method="post" action="([^"]+)"`).FindStringSubmatch(question)[1])
 	s.do(http.MethodPost, answer, http.StatusOK)
 	require.Equal(t, 2020, handler().Replay.Since.Year())
-	s.do(http.MethodPost, answer, http.StatusConflict)
+	s.do(http.MethodPost, asAnotherPerson(answer), http.StatusConflict)
 
 	require.Contains(t, s.do(http.MethodPost, "?view=forget-handler"+which, http.StatusOK), "No handler is on record")
 	s.do(http.MethodGet, "?view=handler"+which, http.StatusNotFound)

@@ -19,13 +19,22 @@ const maxSamples = 720
 // Run reads the status for the charts until ctx ends, and then returns nil. It is
 // optional: without it they cover only the time for which the overview was open.
 func (d *Dashboard) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	for _, s := range d.schemas {
+		running.Go(func() { s.sample(ctx) })
+	}
+	running.Wait()
+	return nil
+}
+
+func (s *schema) sample(ctx context.Context) {
 	for {
 		// A failure leaves a break in the charts, and the overview shows its cause.
-		if status, err := d.admin.Status(ctx); err == nil {
-			d.history.add(status)
+		if status, err := s.admin.Status(ctx); err == nil {
+			s.history.add(status)
 		}
-		if !pause.For(ctx, d.history.step()) {
-			return nil
+		if !pause.For(ctx, s.history.step()) {
+			return
 		}
 	}
 }

@@ -1,7 +1,7 @@
 package dashboard
 
 import (
-	"bytes"
+	"crypto/rand"
 	"embed"
 	"fmt"
 	"html/template"
@@ -31,9 +31,12 @@ type page struct {
 // frame is a page with what surrounds it.
 type frame struct {
 	page
-	Schema, Section, Notice string
-	Query                   url.Values
-	ReadOnly                bool
+	Schema, Section string
+	// Schemas has every name, if there are several.
+	Schemas  []string
+	Notices  []notice
+	Query    url.Values
+	ReadOnly bool
 }
 
 var templates = func() map[string]*template.Template {
@@ -44,24 +47,46 @@ var templates = func() map[string]*template.Template {
 		"when":    func(t time.Time) string { return display.When(t, time.Now()) },
 		"waiting": func(n int) string { return display.Capped(int64(n), n >= 1000) },
 		"lag":     display.Lag, "rate": display.Rate, "decimal": func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) },
+		"stored": storedLink, "back": backToList, "in": inSchema,
 		"heading": newHeading, "link": link, "content": newContent, "spans": codeSpans, "tone": tone,
 	}).ParseFS(files, "templates/layout.html"))
 	pages := map[string]*template.Template{}
-	for _, name := range []string{"overview", "search", "handlers", "handler", "steer-handler", "parked", "parked-event", "dead-letters", "dead-letter", "sagas", "saga", "confirm", "error"} {
+	for _, name := range []string{"overview", "search", "handlers", "handler", "steer-handler", "parked", "parked-event", "dead-letters", "dead-letter", "stored", "stored-message", "sagas", "saga", "confirm", "error"} {
 		pages[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return pages
 }()
 
 func (d *Dashboard) render(w http.ResponseWriter, status int, section string, query url.Values, p page) {
-	var html bytes.Buffer
-	if err := templates[p.template].Execute(&html, frame{p, d.admin.Schema(), section, notice(query), query, d.readOnly}); err != nil {
+	f := frame{page: p, Schema: d.name, Section: section, Notices: notices(query, p), Query: query, ReadOnly: d.readOnly}
+	if len(d.schemas) > 1 {
+		for _, s := range d.schemas {
+			f.Schemas = append(f.Schemas, s.name)
+		}
+	}
+	var html strings.Builder
+	if err := templates[p.template].Execute(&html, f); err != nil {
 		http.Error(w, "The page could not be shown: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = html.WriteTo(w)
+	_, _ = addressCompleter(d.nameInLinks(d.schema)).WriteString(w, html.String())
+}
+
+// addressCompleter adds the schema to every link and form of a page that names none, and marks each
+// POST form with this showing of the page. It is done here so that no template can forget it, and so
+// send a repair to the wrong schema. Users' text cannot match, since its quotes have been escaped.
+func addressCompleter(schemaName string) *strings.Replacer {
+	const post, href, viewField = `method="post" action="`, `href="`, `<input type="hidden" name="view"`
+	start := template.HTMLEscapeString(inSchema(schemaName, "?"))
+	pairs := []string{post + "?", post + start + sendingParameter + "=" + rand.Text() + "&amp;"}
+	if schemaName != "" {
+		named := href + "?" + schemaParameter + "="
+		field := `<input type="hidden" name="` + schemaParameter + `" value="` + template.HTMLEscapeString(schemaName) + `">`
+		pairs = append(pairs, named, named, href+"?", href+start, viewField, field+viewField)
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 var assetTypes = map[string]string{"style.css": "text/css; charset=utf-8", "live.js": "text/javascript; charset=utf-8", "icon.svg": "image/svg+xml"}
@@ -137,7 +162,7 @@ func tone(state any) string {
 	switch fmt.Sprint(state) {
 	case "parked", "dead letter", "stuck", "failed", "problem", "gone", "hung", "behind":
 		return "bad"
-	case "retrying", "waiting", "compensating", "rejected", "timed out", "aborted", "warning", "paused", "pausing", "stopped":
+	case "retrying", "waiting", "compensating", "rejected", "timed out", "aborted", "discarded", "warning", "paused", "pausing", "stopped":
 		return "warn"
 	case "sent", "done", "completed", "finished", "handled":
 		return "good"

@@ -3,13 +3,16 @@ package dashboard
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
-	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/display"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 // repair is a retry or a discard. A GET selects what matches and asks, with the selection's fingerprint in
@@ -23,8 +26,13 @@ type repair struct {
 	consequence, after string
 	// filter returns the parameters of a query that pick rows of the list.
 	filter func(url.Values) url.Values
-	choose func(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error)
+	choose func(ctx context.Context, d *Dashboard, filter url.Values, id int64, before time.Time) (selection, []subject, error)
 }
+
+// subject is one of the first few of a selection, which the question and the log name.
+type subject struct{ EventID, Topic, Key, Error string }
+
+const maxSubjects = 3
 
 // selection is parked events or dead letters.
 type selection interface {
@@ -53,16 +61,36 @@ var (
 	}
 )
 
-func selectParked(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error) {
+func selectParked(ctx context.Context, d *Dashboard, filter url.Values, id int64, before time.Time) (selection, []subject, error) {
 	f := parkedFilter(filter)
 	f.Seq, f.Before = id, before
-	return a.Outbox.SelectParked(ctx, f)
+	selected, err := d.admin.Outbox.SelectParked(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	selected.By = d.user
+	events, err := d.admin.Outbox.ListParked(ctx, f, outbox.Page{Limit: maxSubjects})
+	var subjects []subject
+	for _, e := range events {
+		subjects = append(subjects, subject{e.EventID, e.Topic, e.Key, e.Error})
+	}
+	return selected, subjects, err
 }
 
-func selectDeadLetters(ctx context.Context, a *admin.Admin, filter url.Values, id int64, before time.Time) (selection, error) {
+func selectDeadLetters(ctx context.Context, d *Dashboard, filter url.Values, id int64, before time.Time) (selection, []subject, error) {
 	f := deadLetterFilter(filter)
 	f.ID, f.Before = id, before
-	return a.DeadLetters.Select(ctx, f)
+	selected, err := d.admin.DeadLetters.Select(ctx, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	selected.By = d.user
+	letters, err := d.admin.DeadLetters.List(ctx, f, inbox.Page{Limit: maxSubjects})
+	var subjects []subject
+	for _, l := range letters {
+		subjects = append(subjects, subject{l.EventID, l.Topic, l.Key, l.Error})
+	}
+	return selected, subjects, err
 }
 
 func (r repair) view() view { return view{r.list, r.confirm, r.apply} }
@@ -76,7 +104,10 @@ func (r repair) words() (verb, done, view string) {
 
 // confirmation is the page that asks.
 type confirmation struct {
-	Filter              url.Values
+	Filter url.Values
+	// Subjects are the first of what is to be repaired, and Unnamed counts the rest.
+	Subjects            []subject
+	Unnamed             int64
 	Consequence, Button string
 	Destroys, AskReason bool
 	// Action is empty if there is nothing to do.
@@ -93,11 +124,12 @@ func (r repair) confirm(ctx context.Context, d *Dashboard, query url.Values) (pa
 		return page{}, err
 	}
 	filter := r.filter(query)
-	selected, err := r.choose(ctx, d.admin, filter, id, status.At)
+	selected, subjects, err := r.choose(ctx, d, filter, id, status.At)
 	if err != nil {
 		return page{}, err
 	}
-	c := confirmation{Filter: filter, Back: link(r.list, filter)}
+	c := confirmation{Filter: filter, Subjects: subjects, Unnamed: int64(max(selected.Len()-len(subjects), 0))}
+	c.Back = link(r.list, filter, listPlace(query))
 	if id != 0 {
 		c.Filter.Set("id", query.Get("id"))
 	}
@@ -107,7 +139,7 @@ func (r repair) confirm(ctx context.Context, d *Dashboard, query url.Values) (pa
 	verb, _, view := r.words()
 	c.Consequence, c.Button, c.Destroys = r.consequence, verb, r.discard
 	// The time leaves out later arrivals, which would otherwise change the fingerprint.
-	c.Action = link(view, c.Filter, "before", status.At.UnixMicro(), "shown", selected.Fingerprint())
+	c.Action = link(view, c.Filter, "before", status.At.UnixMicro(), "shown", selected.Fingerprint(), "list", query.Get("list"))
 	return page{"confirm", fmt.Sprintf("%s %s?", verb, display.Count(selected.Len(), r.noun)), false, c}, nil
 }
 
@@ -128,7 +160,7 @@ func (r repair) apply(ctx context.Context, d *Dashboard, form url.Values) (url.V
 		before = time.UnixMicro(micros)
 	}
 	next := r.filter(form)
-	selected, err := r.choose(ctx, d.admin, next, id, before)
+	selected, subjects, err := r.choose(ctx, d, next, id, before)
 	if err != nil {
 		return nil, err
 	}
@@ -138,6 +170,7 @@ func (r repair) apply(ctx context.Context, d *Dashboard, form url.Values) (url.V
 		// Ask again, about what matches now.
 		next.Set("view", view)
 		next.Set("n", "0")
+		maps.Copy(next, pick(form, "list"))
 		if id != 0 {
 			next.Set("id", form.Get("id"))
 		}
@@ -147,12 +180,18 @@ func (r repair) apply(ctx context.Context, d *Dashboard, form url.Values) (url.V
 	if r.discard {
 		do = selected.Discard
 	}
+	var events []string
+	for _, s := range subjects {
+		events = append(events, s.EventID)
+	}
+	d.log = d.log.With("events", events)
 	n, err := do(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("stopped after %s: %w", display.Count(n, r.noun), err)
 	}
 	next.Set("view", r.list)
-	if event := form.Get("follow"); event != "" {
+	maps.Copy(next, listPlace(form))
+	if event := form.Get("follow"); event != "" && form.Get("list") == "" {
 		next = url.Values{"view": {"search"}, "q": {event}, "done": {view}}
 	}
 	next.Set("n", strconv.Itoa(n))
@@ -164,9 +203,26 @@ func differsFromShown(form url.Values, fingerprint string) bool {
 	return form.Has("shown") && form.Get("shown") != fingerprint
 }
 
-// notice says what the last request did. It is built from fixed words, so a link
-// cannot put its own on the page.
-func notice(query url.Values) string {
+// notice is a line above a page.
+type notice struct{ Tone, Text string }
+
+// notices say what the last request did. A page's data may know better, or have more to say.
+func notices(query url.Values, p page) (all []notice) {
+	if text := resultText(query); text != "" {
+		all = []notice{{"good", text}}
+	}
+	done := query.Get("done")
+	if query.Get("n") == "0" {
+		all[0].Tone, done = "warn", ""
+	}
+	if data, ok := p.Data.(interface{ notice(done string) notice }); ok {
+		all = append(all, data.notice(done))
+	}
+	return slices.DeleteFunc(all, func(n notice) bool { return n.Text == "" })
+}
+
+// resultText is built from fixed words, so a link cannot put its own on the page.
+func resultText(query url.Values) string {
 	n, err := strconv.Atoi(query.Get("n"))
 	switch done := query.Get("done"); {
 	case err != nil:
@@ -177,8 +233,6 @@ func notice(query url.Values) string {
 		return handlerNotices[done]
 	case done == "resume-saga":
 		return "Resumed. A running orchestrator takes it from here."
-	case done == "abort-saga":
-		return "Aborted. A running orchestrator undoes its steps."
 	}
 	for _, r := range []repair{retryParked, discardParked, retryDeadLetters, discardDeadLetters} {
 		if _, done, view := r.words(); view == query.Get("done") {

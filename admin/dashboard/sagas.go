@@ -3,12 +3,15 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/millrace-go/millrace/internal/display"
 	"github.com/millrace-go/millrace/saga"
 )
 
@@ -19,12 +22,30 @@ type sagaList struct {
 
 func showSagas(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
 	picked := pick(query, "status", "name")
-	filter := saga.Filter{Status: saga.Status(strings.ToLower(picked.Get("status"))), Name: picked.Get("name")}
+	if picked.Has("status") {
+		picked.Set("status", strings.ToLower(picked.Get("status")))
+	}
+	filter := saga.Filter{Status: saga.Status(picked.Get("status")), Name: picked.Get("name")}
 	if filter.Status != "" && !slices.Contains(saga.Statuses(), filter.Status) {
 		return page{}, refusal{http.StatusBadRequest, "Sagas have no such status."}
 	}
-	sagas, err := d.admin.Sagas.List(ctx, filter, saga.Page{After: query.Get("after"), Limit: pageSize + 1})
-	return page{"sagas", "Sagas", false, sagaList{newListing(sagas, picked), saga.Statuses()}}, err
+	sagas := source[saga.Info]{
+		rows: func(ctx context.Context, _ url.Values, after string, limit int) ([]saga.Info, error) {
+			return d.admin.Sagas.List(ctx, filter, saga.Page{After: after, Limit: limit})
+		},
+		cursor: saga.Info.Cursor,
+		total: func(ctx context.Context, _ url.Values) (string, error) {
+			counts, err := d.admin.Sagas.Count(ctx, filter, maxWalk+1)
+			var total int64
+			var capped bool
+			for _, n := range counts {
+				total, capped = total+min(n, maxWalk), capped || n > maxWalk
+			}
+			return display.Capped(total, capped), err
+		},
+	}
+	l, err := sagas.read(ctx, "sagas", picked, query)
+	return page{"sagas", "Sagas", true, sagaList{l, saga.Statuses()}}, err
 }
 
 type timeline struct {
@@ -92,14 +113,52 @@ func resumeSaga(ctx context.Context, d *Dashboard, form url.Values) (url.Values,
 
 func confirmAbort(ctx context.Context, d *Dashboard, query url.Values) (page, error) {
 	info, err := d.admin.Sagas.Get(ctx, query.Get("name"), query.Get("id"))
+	if err != nil {
+		return page{}, err
+	}
 	which := url.Values{"name": {info.Name}, "id": {info.ID}}
-	return page{"confirm", "Abort this saga?", false, confirmation{
-		Filter: which, Consequence: "Its steps will be undone, and it cannot go forward again.",
-		Button: "Abort", Destroys: true, AskReason: true, Action: link("abort-saga", which), Back: link("saga", which),
-	}}, err
+	c := confirmation{Filter: which, Back: link("saga", which)}
+	if !info.CanAbort {
+		c.Consequence = "It has turned back already, or is past the point of no return. It is " + string(info.Status) + "."
+		return page{"confirm", "This saga cannot be aborted", false, c}, nil
+	}
+	c.Consequence, c.Button, c.Destroys, c.AskReason, c.Action = display.AbortEffect, "Abort", true, true, link("abort-saga", which)
+	return page{"confirm", "Abort this saga?", false, c}, nil
 }
 
 func abortSaga(ctx context.Context, d *Dashboard, form url.Values) (url.Values, error) {
+	info, err := d.admin.Sagas.Get(ctx, form.Get("name"), form.Get("id"))
+	if err != nil || !info.CanAbort {
+		return backToSaga(form, "abort-saga", 0), err
+	}
 	reason := cmp.Or(strings.TrimSpace(form.Get("reason")), "aborted from the dashboard")
-	return backToSaga(form, "abort-saga", 1), d.admin.Sagas.Abort(ctx, form.Get("name"), form.Get("id"), reason)
+	err = d.admin.Sagas.Abort(ctx, info.Name, info.ID, reason)
+	if errors.Is(err, saga.ErrTooLate) {
+		return backToSaga(form, "abort-saga", 0), nil
+	}
+	return backToSaga(form, "abort-saga", 1), err
+}
+
+// notice says what has come of an abort so far, which only the saga's state can tell.
+func (t timeline) notice(done string) notice {
+	switch {
+	case done != "abort-saga":
+		return notice{}
+	case t.Cause != "":
+		return notice{"good", "Aborted. The saga has turned back."}
+	case !t.CanAbort:
+		return notice{"bad", "The abort came too late: the saga is past the point of no return, and its steps are not undone."}
+	}
+	return notice{"warn", "The abort has been asked for. " + display.AbortEffect}
+}
+
+// LastChange is when anything last happened to the saga.
+func (t timeline) LastChange() time.Time {
+	last := t.Since
+	for _, e := range t.History {
+		if at := t.StartedAt.Add(e.After); at.After(last) {
+			last = at
+		}
+	}
+	return last
 }

@@ -21,11 +21,11 @@ import (
 const dashboardPassword = "MILLRACE_DASHBOARD_PASSWORD" //nolint:gosec // the name of a variable
 
 type dashboardOptions struct {
-	target       schemaFlags
-	listen, user string
-	passwordFile override
-	hosts        []string
-	readOnly     bool
+	target             schemaFlags
+	listen, user       string
+	passwordFile       override
+	hosts, alsoSchemas []string
+	readOnly           bool
 }
 
 func dashboardCommand() *cobra.Command {
@@ -42,6 +42,7 @@ func dashboardCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	o.target.register(flags)
+	flags.StringSliceVar(&o.alsoSchemas, "also-schema", nil, "the `name` of another schema of the database to show; may be repeated")
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:8484", "the `address` to listen on")
 	flags.BoolVar(&o.readOnly, "read-only", false, "allow no repairs")
 	flags.StringVar(&o.user, "user", "admin", "the user `name` that goes with the password")
@@ -64,6 +65,26 @@ func (o *dashboardOptions) config(address *net.TCPAddr) (dashboard.Config, error
 	return cfg, nil
 }
 
+// otherSchemas returns those of --also-schema, having checked that each can be read.
+func (o *dashboardOptions) otherSchemas(ctx context.Context, first *admin.Admin) (map[string]*admin.Admin, error) {
+	others := map[string]*admin.Admin{}
+	for _, name := range o.alsoSchemas {
+		if setting.Unquote(name) == "" {
+			continue
+		}
+		other, err := first.WithSchema(name)
+		if err != nil {
+			return nil, usagef("--also-schema: %v", err)
+		}
+		if _, err := other.Status(ctx); err != nil {
+			return nil, fmt.Errorf("schema %s: %w", other.Schema(), err)
+		}
+		others[other.Schema()] = other
+	}
+	delete(others, first.Schema())
+	return others, nil
+}
+
 func (o *dashboardOptions) run(cmd *cobra.Command, _ []string) error {
 	address, err := net.ResolveTCPAddr("tcp", setting.Unquote(o.listen))
 	if err != nil {
@@ -75,6 +96,10 @@ func (o *dashboardOptions) run(cmd *cobra.Command, _ []string) error {
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	return o.target.withAdmin(cmd.Context(), func(a *admin.Admin) error {
+		cfg.Others, err = o.otherSchemas(cmd.Context(), a)
+		if err != nil {
+			return err
+		}
 		pages, err := dashboard.New(a, cfg)
 		if err != nil {
 			return usageError{err}

@@ -27,11 +27,12 @@ type browser struct {
 	ctx context.Context
 }
 
-func newBrowser(t *testing.T) browser {
+func newBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) browser {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // it will not start as root otherwise
+	options = append(options, more...)
 	if path := os.Getenv("CHROMIUM"); path != "" {
 		options = append(options, chromedp.ExecPath(path))
 	}
@@ -135,7 +136,7 @@ func TestBrowserShowsMarkupAsTextOnEveryPageAndFitsAPhone(t *testing.T) {
 		b.do(chromedp.EmulateViewport(width, 800))
 		for _, view := range []string{
 			"", "parked", "parked-event&id=1", "dead-letters", "dead-letter&id=1", "discard-dead-letters&key=" + hostile,
-			"sagas", "saga&name=checkout&id=" + url.QueryEscape(scene.Markup), "search&q=" + hostile,
+			"stored", "stored-message&id=2&event=m2", "sagas", "saga&name=checkout&id=" + url.QueryEscape(scene.Markup), "search&q=" + hostile,
 		} {
 			b.load(chromedp.Navigate(s.url + "?view=" + view))
 			require.False(t, read(b, chromedp.Evaluate[bool](`"pwned" in window || !!document.querySelector("main img, main script")`)), view)
@@ -147,4 +148,8 @@ func TestBrowserShowsMarkupAsTextOnEveryPageAndFitsAPhone(t *testing.T) {
 			}
 		}
 	}
+
+	b.run(`document.body.style.fontSize = "28px"`)
+	require.True(t, read(b, chromedp.Evaluate[bool](
+		`[...document.querySelectorAll(".bar nav a")].every(a => a.getBoundingClientRect().right <= 360)`)), "large text cuts off the navigation")
 }
