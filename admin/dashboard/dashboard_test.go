@@ -135,7 +135,7 @@ func TestEveryLinkWorksChangesNothingAndKeepsTextAsText(t *testing.T) {
 		require.NotContains(t, page, "<script>", address)
 		require.NotContains(t, regexp.MustCompile(`<input[^>]*>`).ReplaceAllString(page, ""), "\u202e", address)
 	}
-	require.Len(t, views, 16, "every view that takes a GET is linked to: %v", views)
+	require.Len(t, views, 18, "every view that takes a GET is linked to: %v", views)
 	require.EqualValues(t, 4, s.Int(t, `SELECT (SELECT count(*) FROM {schema}.inbox) + (SELECT count(*) FROM {schema}.outbox_parked)`))
 }
 
