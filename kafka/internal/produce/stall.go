@@ -17,9 +17,12 @@ const (
 	// leaves the partitions that are not answering behind.
 	stallAfter = time.Second
 	stallCheck = stallAfter / 10
+	// firstStallAfter replaces it until the Producer's first acknowledgement, which takes
+	// several connections and logins, and finds a broker that may have just started.
+	firstStallAfter = 3 * stallAfter
 )
 
-var errStalled = fmt.Errorf("kafka: no acknowledgement within %s", stallAfter)
+var errStalled = errors.New("kafka: no acknowledgement, although the cluster answers")
 
 // progress counts a call's acknowledged records.
 type progress struct{ atomic.Int64 }
@@ -35,10 +38,14 @@ func (r *router) watch(end context.CancelCauseFunc) {
 		if acknowledged != seen || r.quota.throttledSince(time.Now()) {
 			seen, quietSince = acknowledged, time.Now()
 		}
+		limit := stallAfter
+		if seen == 0 && !r.hasSent.Load() {
+			limit = firstStallAfter
+		}
 		switch quiet := time.Since(quietSince); {
 		case quiet > r.timeout:
 			end(context.DeadlineExceeded)
-		case quiet > stallAfter && !r.catchingUp:
+		case quiet > limit && !r.catchingUp:
 			answers := r.clusterAnswers(r.ctx)
 			// A cluster that has just come back gets time to take the records.
 			if answers && !wasDown && r.progress.Load() == seen {
