@@ -70,7 +70,7 @@ func TestEachPartWorksWithTheACLsThatTheDocsList(t *testing.T) {
 		require.NoError(t, err)
 		ctx, stop := context.WithCancel(t.Context())
 		done := inBackground(func() error { return r.Run(ctx) })
-		defer func() { stop(); <-done }()
+		defer func() { stop(); require.NoError(t, <-done) }()
 		require.Eventually(t, func() bool {
 			var pending int
 			err := db.Pool.QueryRow(ctx, db.SQL(`SELECT count(*), coalesce(min(error), '') FROM {schema}.outbox_pending`)).Scan(&pending, &refusal)

@@ -49,7 +49,7 @@ var breakages = []breakage{
 	}, "--only=crash-async --faults=2", check.Lost},
 	{"fencing", []edit{
 		{"kafka/internal/produce/settings.go", `strings.Contains(settings["cleanup.policy"], "compact")`, `strings.Contains("", "compact")`},
-	}, "--only=late-batch --faults=2 --rate=200", check.Stale},
+	}, "--only=late-batch --faults=3 --rate=100", check.Stale},
 	{"lease-check", []edit{noLeaseCheck}, longFreeze, ""},
 	{"lease", []edit{noLeaseCheck, {"outbox/internal/relay/lease.go", "func() { depose(errDeposed) }", "func() {}"}}, longFreeze, check.Disordered},
 }

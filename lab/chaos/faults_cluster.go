@@ -107,7 +107,7 @@ func (s *system) lateBatch(ctx context.Context, _ fault) error {
 	}
 	select {
 	case <-delay.Caught:
-	case <-time.After(10 * time.Second):
+	case <-time.After(s.patience / 4):
 		return errMissed
 	}
 	defer s.frozen(leader)()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millrace-go/millrace/internal/wire"
 )
@@ -26,6 +27,9 @@ func fencingOptions(key dedication, timeout time.Duration) []kgo.Opt {
 		kgo.TransactionalID(transactionalID(key.leader.OutboxID(), key.partition)),
 		// Readers wait this long for the transaction of a relay that died with no successor.
 		kgo.TransactionTimeout(min(timeout+10*time.Second, 15*time.Minute)),
+		// A transaction must wait for the markers of the one before it. With Kafka 4's protocol
+		// the broker does that waiting, in steps of many milliseconds. With the earlier one the client does.
+		kgo.MaxVersions(kversion.V3_8_0()),
 		kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond),
 	}
 }

@@ -92,7 +92,7 @@ func list(path string) ([]string, error) {
 
 func readFile(path string) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		file, err := os.Open(path)
+		file, err := os.Open(path) //nolint:gosec // the caller names the archive
 		if err != nil {
 			yield(Event{}, err)
 			return

@@ -68,7 +68,7 @@ func syncDirectory(path string) error {
 	if runtime.GOOS == "windows" { // which cannot sync one
 		return nil
 	}
-	dir, err := os.Open(path)
+	dir, err := os.Open(path) //nolint:gosec // the caller names the archive
 	if err != nil {
 		return err
 	}

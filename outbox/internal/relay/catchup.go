@@ -58,7 +58,8 @@ func (t *term) catchUp(ctx context.Context, p wire.Partition) {
 	ctx = wire.WithCatchUp(ctx, p)
 	for failures := 1; ctx.Err() == nil; failures++ {
 		_, err := t.sendWaiting(ctx, ctx, p, 1)
-		for caughtUp := false; err == nil; {
+		for err == nil {
+			var caughtUp bool
 			caughtUp, err = t.sendWaitingPage(ctx, p)
 			if caughtUp {
 				t.log.Info("relay has caught up with a partition", "topic", p.Topic, "partition", p.Index)
