@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/internal/produce"
@@ -100,7 +99,7 @@ func newPublisher(cfg PublisherConfig) (*Publisher, error) {
 	}
 	p := &Publisher{partitioner: partitioner}
 	p.producer, err = produce.New(produce.Config{
-		Options: append(opts, kgo.ProducerBatchCompression(codec)), Logger: logger,
+		Options: opts, Compression: codec, Logger: logger,
 		Partitioner: p.partitionerFor, Timeout: cfg.Timeout, MaxRecordBytes: cfg.MaxRecordBytes,
 	})
 	if err != nil {

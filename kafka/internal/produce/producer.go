@@ -41,6 +41,7 @@ type Config struct {
 	Partitioner    func(context.Context) kgo.TopicPartitioner
 	Timeout        time.Duration
 	MaxRecordBytes int
+	Compression    kgo.CompressionCodec
 	Logger         *slog.Logger
 }
 
@@ -82,7 +83,7 @@ func New(cfg Config) (*Producer, error) {
 	quota := &quotaWatch{log: cfg.Logger}
 	opts = slices.Clip(append(producerOptions(opts, cfg.MaxRecordBytes), kgo.WithHooks(quota)))
 	newSender := func(key dedication) *sender {
-		s := &sender{opts: opts, topics: map[string]*senderTopic{}, quota: quota}
+		s := &sender{opts: opts, codec: cfg.Compression, topics: map[string]*senderTopic{}, quota: quota}
 		if key.fenced {
 			s.opts, s.fencedFor = slices.Concat(opts, fencingOptions(key, cfg.Timeout)), key.leader
 		}

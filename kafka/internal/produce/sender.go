@@ -36,6 +36,7 @@ func producerOptions(opts []kgo.Opt, maxRecordBytes int) []kgo.Opt {
 // before it is flushed, and as a flush covers a whole client, a sender has its own.
 type sender struct {
 	opts   []kgo.Opt
+	codec  kgo.CompressionCodec
 	client *kgo.Client
 	topics map[string]*senderTopic
 	quota  *quotaWatch
@@ -229,7 +230,9 @@ func (s *sender) awaitPastAnswers() {
 
 func (s *sender) connect() (err error) {
 	if s.client == nil {
-		s.client, err = kgo.NewClient(s.opts...)
+		// NewClient writes to this option's slice, so clients cannot share it.
+		compression := kgo.ProducerBatchCompression(s.codec)
+		s.client, err = kgo.NewClient(append(slices.Clip(s.opts), compression)...)
 	}
 	return err
 }
