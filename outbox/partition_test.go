@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/outbox"
@@ -204,10 +206,14 @@ func TestALateBatchOfADeposedRelayIsRefusedOnACompactedTopic(t *testing.T) {
 			k.awaitValue(topic, "k", "new")
 			r.until(nothingPending)
 			require.Equal(t, topic == "state", late.TransactionID != nil, "only a compacted topic pays for transactions")
-			response, err := late.RequestWith(t.Context(), k.client().SeedBrokers()[0])
+			versions := kversion.Stable()
+			versions.SetMaxKeyVersion(kmsg.Produce.Int16(), late.Version)
+			response, err := late.RequestWith(t.Context(), k.client(kgo.MaxVersions(versions)).SeedBrokers()[0])
 			require.NoError(t, err)
 			if topic == "state" {
-				require.Equal(t, kerr.InvalidProducerEpoch.Code, response.Topics[0].Partitions[0].ErrorCode)
+				// Which of the two depends on whether the broker first checks the epoch or the transaction.
+				fenced := []int16{kerr.InvalidProducerEpoch.Code, kerr.InvalidTxnState.Code}
+				require.Contains(t, fenced, response.Topics[0].Partitions[0].ErrorCode)
 			}
 			r.commit(valued(topic, "k", "end")...)
 			k.awaitValue(topic, "k", "end")
