@@ -131,12 +131,15 @@ func TestBrowserShowsMarkupAsTextOnEveryPageAndFitsAPhone(t *testing.T) {
 	require.Equal(t, "cannot charge "+display.Line(scene.Hostile), b.text("#error"))
 	require.Equal(t, "0px", read(b, chromedp.Evaluate[string](`getComputedStyle(document.body).margin`)), "the policy must let the styles in")
 
+	s.GoneHandler("reports", scene.Markup)
+	handler := "&consumer=reports&handler=" + url.QueryEscape(scene.Markup)
 	hostile := url.QueryEscape(scene.Hostile)
 	for _, width := range []int64{1280, 360} {
 		b.do(chromedp.EmulateViewport(width, 800))
 		for _, view := range []string{
 			"", "parked", "parked-event&id=1", "dead-letters", "dead-letter&id=1", "discard-dead-letters&key=" + hostile,
 			"stored", "stored-message&id=2&event=m2", "sagas", "saga&name=checkout&id=" + url.QueryEscape(scene.Markup), "search&q=" + hostile,
+			"handlers", "handler" + handler, "limit-handler" + handler, "replay-handler" + handler,
 		} {
 			b.load(chromedp.Navigate(s.url + "?view=" + view))
 			require.False(t, read(b, chromedp.Evaluate[bool](`"pwned" in window || !!document.querySelector("main img, main script")`)), view)
