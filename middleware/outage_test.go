@@ -234,7 +234,7 @@ func TestEventsThatAreIgnoredDoNotHideAnOutage(t *testing.T) {
 	r := pgxRig(t)
 	var log logBuffer
 	var up atomic.Bool
-	charge := typed.Define[struct{}]("charge", 1)
+	charge := typed.Define[struct{}]("charge", 0)
 	handle, err := typed.Handler(typed.Config{IgnoreUnknown: true}, typed.On(charge, func(ctx context.Context, tx outbox.Tx, _ struct{}) error {
 		if !up.Load() {
 			return errors.New("503")

@@ -37,7 +37,7 @@ type startQueue struct {
 	groups      int
 	lastGroup   time.Time
 	serialUntil time.Time
-	// probes counts those that have started.
+	// probes counts up to the next probe of a stored message.
 	probes int
 	timer  *time.Timer
 }
@@ -83,6 +83,9 @@ func (h *handler) startNext() bool {
 	if h.breaker.open {
 		h.breaker.probed(now)
 		q.probes++
+		if blocked {
+			q.probes = 0 // it is stored without being run, so let a stored one run next
+		}
 		size = 1
 	}
 	q.remove(i)
