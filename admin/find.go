@@ -98,14 +98,14 @@ func FindAcross(ctx context.Context, q Query, schemas ...*Admin) ([]Trail, error
 	for i, a := range schemas {
 		trails[i] = Trail{Events: []outbox.Found{}, Stored: []Stored{}, Handled: []Handled{}, Discarded: []Discarded{}, Sagas: []saga.Info{}}
 		if err := a.findStored(ctx, &search, &trails[i]); err != nil {
-			return nil, err
+			return nil, a.inSchema(err)
 		}
 	}
 	ids := slices.Clone(search.Terms)
 	search.Before = q.Before
 	for i, a := range schemas {
 		if err := a.findEvents(ctx, q, search, &trails[i]); err != nil {
-			return nil, err
+			return nil, a.inSchema(err)
 		}
 		search.Before = 0
 		for _, e := range trails[i].Events {
@@ -117,14 +117,17 @@ func FindAcross(ctx context.Context, q Query, schemas ...*Admin) ([]Trail, error
 	}
 	for i, a := range schemas {
 		if err := a.findOutcomes(ctx, search, ids, &trails[i]); err != nil {
-			return nil, err
+			return nil, a.inSchema(err)
 		}
 		if err := a.findSagas(ctx, search.Terms, &trails[i]); err != nil {
-			return nil, err
+			return nil, a.inSchema(err)
 		}
 	}
 	return trails, nil
 }
+
+// inSchema says which of several schemas an error came from.
+func (a *Admin) inSchema(err error) error { return fmt.Errorf("schema %s: %w", a.schema, err) }
 
 // newSearch looks for the text as it is, without the space around it, and as a UUID is usually written.
 func newSearch(text string) (outbox.Search, error) {

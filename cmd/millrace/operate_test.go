@@ -104,13 +104,18 @@ func TestDeadLettersAndSagasAreRepairedFromTheCommandLine(t *testing.T) {
 	require.Len(t, decoded[[]deadLetter](c, 0, "dead-letters list --error WORSE"), 1)
 	require.Len(t, decoded[[]saga.Info](c, 0, "sagas list --status Stuck"), 4)
 	require.Regexp(t, `charge +stuck +.*the provider is down`, c.run(0, "sagas show checkout one"))
-	c.run(exitUsage, "sagas abort checkout back")
+	require.Contains(t, c.run(exitUsage, "sagas abort checkout back"), "may still complete")
 	c.run(0, "sagas abort checkout back --yes --reason refunded")
 	c.AwaitSaga("back", saga.Compensated)
 
 	c.Mend()
 	c.run(exitUsage, "dead-letters discard --key a")
+	require.Contains(t, c.run(exitUsage, "dead-letters discard 1"), `topic "orders", key "a"`)
 	c.run(0, "dead-letters discard --key a --yes")
+	found := decoded[admin.Trail](c, 0, "find a1")
+	require.Empty(t, found.Handled)
+	require.Len(t, found.Discarded, 1)
+	require.Contains(t, found.Discarded[0].By, operator())
 	c.AwaitHandled("a2")
 	c.run(0, "dead-letters retry --consumer billing")
 	c.AwaitHandled("a2", "b1")
@@ -245,11 +250,13 @@ func TestDashboardServesBehindItsPasswordAndStops(t *testing.T) {
 func TestDashboardWithoutAPasswordServesOnlyTheAddressThatItPrints(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)
-	p := start(t, c.env(), "dashboard", "--listen", "127.0.0.1:0")
+	other := scene.New(t).Schema
+	require.Contains(t, c.run(exitFailure, "dashboard --also-schema missing"), "schema missing")
+	p := start(t, c.env(), "dashboard", "--listen", "127.0.0.1:0", "--also-schema", other)
 	p.stdout.await(t, "\n")
 	printed := regexp.MustCompile(`http://\S+`).FindString(p.stdout.String())
 	bare, _, _ := strings.Cut(printed, "?")
-	for address, want := range map[string]int{bare: http.StatusForbidden, printed: http.StatusOK} {
+	for address, want := range map[string]int{bare: http.StatusForbidden, printed: http.StatusOK, printed + "&schema=" + other: http.StatusOK} {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
 		require.NoError(t, err)
 		req.Close = true
