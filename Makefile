@@ -4,9 +4,14 @@ endif
 
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-# Any package whose tests ask for a broker joins these by itself.
-KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack \
-	$(sort $(dir $(shell grep -rlE --exclude-dir=lab --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .)))
+# Most tests spend their time waiting for a server, so more run at once than there are CPUs.
+GO_TEST = go test -parallel 6
+
+# Any package whose tests ask for a broker joins these by itself. Of the two large ones that
+# mostly need none, only BROKER_TESTS run.
+KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack $(filter-out ./middleware/ ./outbox/, \
+	$(sort $(dir $(shell grep -rlE --exclude-dir=lab --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .))))
+BROKER_TESTS = EachKeysEffects|AnOutageOfWhatAHandlerCalls|TakeRunsOfOneKey|ABusyKey|ATopicThatKafkaRefusesHoldsBackNoOther
 
 # Those that reach the database through DATABASE_URL, and need no session of their own.
 DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./drain ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
@@ -23,7 +28,7 @@ demo: ## Run the checkout example; ARGS="--orders 500" passes flags
 	@go run ./examples/checkout $(ARGS)
 
 test: ## Run the tests; RACE=1 adds the race detector
-	go test ./...
+	$(GO_TEST) ./...
 	go -C lab test ./...
 
 test-browser: ## Test the dashboard in headless Chromium (needs chromium on PATH, or CHROMIUM)
@@ -31,15 +36,17 @@ test-browser: ## Test the dashboard in headless Chromium (needs chromium on PATH
 
 test-kafka: ## Run the Kafka-facing tests and the demo on Apache Kafka (needs Java, Maven and psql)
 	go run ./internal/devstack/withkafka sh -c \
-		'go test -count=1 -tags apachekafka $(KAFKA_PACKAGES) && go -C lab test -count=1 -tags apachekafka ./interop && go run ./examples/checkout'
+		'$(GO_TEST) -count=1 -tags apachekafka $(KAFKA_PACKAGES) && \
+		$(GO_TEST) -count=1 -tags apachekafka -run "$(BROKER_TESTS)" ./middleware ./outbox && \
+		go -C lab test -count=1 -tags apachekafka ./interop && go run ./examples/checkout'
 	go -C lab test -count=1 -tags apachekafka -run Debezium ./bench
 
 test-pgbouncer: ## Run the database's tests through PgBouncer in transaction mode (needs pgbouncer)
-	PATH="$$PATH:/usr/sbin" go run ./internal/devstack/withpgbouncer go test -count=1 $(ARGS) $(DATABASE_PACKAGES)
+	PATH="$$PATH:/usr/sbin" go run ./internal/devstack/withpgbouncer $(GO_TEST) -count=1 $(ARGS) $(DATABASE_PACKAGES)
 
 test-postgres: ## Run the database's tests on the PostgreSQL in BIN, a directory that holds initdb
 	@test -n "$(BIN)" || { echo 'usage: make test-postgres BIN=/usr/lib/postgresql/18/bin'; exit 2; }
-	DATABASE_URL= MILLRACE_POSTGRES="$(abspath $(BIN))" go test -count=1 $(ARGS) $(DATABASE_PACKAGES)
+	DATABASE_URL= MILLRACE_POSTGRES="$(abspath $(BIN))" $(GO_TEST) -count=1 $(ARGS) $(DATABASE_PACKAGES)
 
 fuzz: ## Run each fuzz test for FUZZTIME
 	@grep -rE --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]+' . | sed 's|/[^/]*:func | |' | while read -r package name; do \

@@ -91,7 +91,9 @@ func TestWeReadWatermillKafkasMessages(t *testing.T) {
 	_, messages := sharedBroker(t).subscribe(topic, kafka.SubscriberConfig{})
 	got := await(t, messages)
 	require.WithinDuration(t, time.Now(), millrace.Time(got), time.Minute)
+	require.Equal(t, got.Metadata[millrace.MetaTime], got.Metadata[millrace.MetaRecordTime], "the time is only the record's")
 	delete(got.Metadata, millrace.MetaTime)
+	delete(got.Metadata, millrace.MetaRecordTime)
 	delete(got.Metadata, millrace.MetaPosition)
 	require.True(t, sent.Equals(got), "got %+v", got)
 }

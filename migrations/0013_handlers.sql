@@ -64,10 +64,11 @@ BEGIN
 END $$;
 
 -- Whether anything is kept under a handler's name. The inbox is read through its index by consumer.
-CREATE FUNCTION {schema}.handler_has_rows(consumer text, handler text) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM {schema}.processed_events p WHERE p.consumer = $1 AND p.handler = $2)
+CREATE FUNCTION {schema}.handler_has_rows(consumer text, handler text) RETURNS boolean LANGUAGE sql STABLE AS $$
+SELECT EXISTS (SELECT FROM {schema}.processed_events p WHERE p.consumer = $1 AND p.handler = $2)
     OR EXISTS (SELECT FROM {schema}.processed_horizons p WHERE p.consumer = $1 AND p.handler = $2)
-    OR EXISTS (SELECT FROM {schema}.inbox m WHERE m.consumer COLLATE "POSIX" = $1 AND m.handler = $2);
+    OR EXISTS (SELECT FROM {schema}.inbox m WHERE m.consumer COLLATE "POSIX" = $1 AND m.handler = $2)
+$$;
 
 -- Puts a subscription's handler on record. Its name is '' if it is not known yet. The answer has
 -- the name and the group that the record had before, and no id if the name is another handler's.

@@ -145,7 +145,7 @@ func (t *trial) crowd(ctx context.Context) error {
 	}
 	retained := t.size(retainedEvents)
 	return errors.Join(
-		t.exec(ctx, `DROP VIEW outbox_pending; DROP FUNCTION sagas_lock`), // they would stop the tables being swapped
+		t.exec(ctx, `DROP VIEW outbox_pending; DROP FUNCTION sagas_lock, saga_lock`), // they would stop the tables being swapped
 		t.keep(ctx, "admin_outbox", "outbox", func() error {
 			const event = `SELECT n, ` + added + `, 'event-' || n, 'orders', 'order-' || n / 4, '', ` + payload
 			return errors.Join(
