@@ -18,7 +18,7 @@ func init() {
 	// A cost within 20% is a rate of 1/1.2.
 	flat := atLeast(0.833)
 	register(group{name: "inbox", rank: 50, measures: []measure{
-		{"failing-keys", perSecond, besideFailingKeys(live.events, 100_000), consume("consumer", ourConsumer, live), atLeast(0.8)},
+		{"failing-keys", perSecond, besideFailingKeys(live.events, 90_000), consume("consumer", ourConsumer, live), atLeast(0.8)},
 		{"drain-many-keys-flat", perSecond, many, few, flat},
 		{"drain-many-keys", perSecond, many, consume("consumer", ourConsumer, live), atLeast(1)},
 		{"drain-shared", perSecond, drainStored(", shared", sharedConsumer, 50_000, 125), consume("shared transactions, 400 keys", sharedConsumer, fewKeys), atLeast(1)},
