@@ -36,6 +36,12 @@ CREATE TABLE {schema}.handler_instances (
     PRIMARY KEY (handler_id, instance)
 ) WITH (fillfactor = 50);
 
+-- While this stands at 1, no handler has been replayed. A claim can read that far more cheaply than
+-- a table. It starts at 2, so that a sequence which has been restarted never gives the wrong answer.
+CREATE SEQUENCE {schema}.replay_numbers START 2;
+PERFORM setval('{schema}.replay_numbers', 1);
+GRANT USAGE ON SEQUENCE {schema}.replay_numbers TO PUBLIC;
+
 -- A handler's latest replay. The row stays, to refuse the work of instances that have missed it.
 CREATE TABLE {schema}.handler_replays (
     consumer     text COLLATE "C" NOT NULL,
@@ -44,6 +50,7 @@ CREATE TABLE {schema}.handler_replays (
     state        text NOT NULL CHECK (state IN ('preparing', 'running', 'finished')),
     since        timestamptz, -- NULL for the whole topic
     requested_at timestamptz NOT NULL DEFAULT now(),
+    number       bigint NOT NULL DEFAULT nextval('{schema}.replay_numbers'),
     spans        bytea, -- JSON: the offsets that each partition is read again from and to
     PRIMARY KEY (consumer, handler)
 );
@@ -58,9 +65,13 @@ BEGIN
     END LOOP;
 END;
 
-CREATE FUNCTION {schema}.refuse_replayed() RETURNS boolean LANGUAGE plpgsql VOLATILE AS $$
+-- Returns true, or fails if the handler has a later generation.
+CREATE FUNCTION {schema}.refuse_replayed(consumer text, handler text, generation bigint) RETURNS boolean LANGUAGE plpgsql VOLATILE AS $$
 BEGIN
-    RAISE EXCEPTION 'the handler has been replayed since this message was read';
+    IF EXISTS (SELECT FROM {schema}.handler_replays r WHERE r.consumer = $1 AND r.handler = $2 AND r.generation > $3) THEN
+        RAISE EXCEPTION 'the handler has been replayed since this message was read';
+    END IF;
+    RETURN true;
 END $$;
 
 -- Whether anything is kept under a handler's name. The inbox is read through its index by consumer.
