@@ -253,7 +253,8 @@ func TestALockWaitGivesWayOnlyToThoseWhoNeedItsConnection(t *testing.T) {
 }
 
 func TestAFirstStatementOnALockedTableGivesWay(t *testing.T) {
-	r := newRig(t, 1)
+	// This mode goes around a pooler, which passes on no cancel request of a client that has left.
+	r := newRig(t, 1, func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement })
 	r.Exec(t, `CREATE TABLE {schema}.stock (id text)`)
 	rival := r.outside(`LOCK {schema}.stock`)
 	blocked, returned := r.lazy("a"), make(chan error, 1)
