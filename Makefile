@@ -59,8 +59,8 @@ test-alerts: ## Check and test the alert rules (needs promtool)
 chaos: ## Check the promises over a million events and 200 faults; ARGS="--seed 7" replays a schedule
 	go -C lab run ./chaos $(ARGS)
 
-chaos-quick: ## The same on one broker, with each of its faults once or more
-	go -C lab run ./chaos --events 20000 --brokers 1 --faults 38 --rate 500 --gap 500ms --patience 2m $(ARGS)
+chaos-quick: ## The same on one broker, with each of the quicker faults once or more
+	go -C lab run ./chaos --events 20000 --brokers 1 --faults 36 --rate 500 --gap 500ms --patience 2m $(ARGS)
 
 chaos-broken: ## Take out each protection in turn, and see the checker notice
 	go -C lab run ./chaos --without all $(ARGS)

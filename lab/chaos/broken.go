@@ -40,7 +40,10 @@ var noLeaseCheck = edit{"migrations/0009_outbox_keys.sql", "IF NOT holds_lease T
 var breakages = []breakage{
 	{"claim", []edit{
 		{"internal/store/lookup.go", "lookups[n-1].Earlier, repeats = &Earlier{(*Fingerprint)(a), at}, true", ""},
-		{"internal/store/claims.go", "` AND ` + pg.Marked(\"$4\")\n\n", "` AND ` + pg.Marked(\"$4\") + ` ON CONFLICT DO NOTHING`\n\n"},
+		{
+			"internal/store/store.go", "claimOneSQL),\n\t\tclaimManySQL: schema.SQL(claimManySQL)",
+			"claimOneSQL + ` ON CONFLICT DO NOTHING`),\n\t\tclaimManySQL: schema.SQL(claimManySQL + ` ON CONFLICT DO NOTHING`)",
+		},
 	}, "--only=kill,lose-commit --faults=10", check.Doubled},
 	{"gaps", []edit{{"outbox/internal/cursor/cursor.go", "keep(Gap{From: c.High + 1, To: seq})", ""}}, "--only=cut --faults=5", check.Lost},
 	{"key-blocking", []edit{{"internal/store/lookup.go", "held[Lane(lanes[n-1])] = true", ""}}, "--only=cut --faults=10", check.Disordered},

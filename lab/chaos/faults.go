@@ -31,8 +31,8 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add := func(kind string, lasts time.Duration, do func(*system, context.Context, fault) error, holds ...string) {
 		cards = append(cards, fault{kind: kind, lasts: lasts, do: do, holds: holds})
 	}
-	addFullOnly := func(kind string, do func(*system, context.Context, fault) error, holds ...string) {
-		cards = append(cards, fault{kind: kind, do: do, holds: holds, fullOnly: true})
+	addFullOnly := func(kind string, lasts time.Duration, do func(*system, context.Context, fault) error, holds ...string) {
+		cards = append(cards, fault{kind: kind, lasts: lasts, do: do, holds: holds, fullOnly: true})
 	}
 	oneOf := func(names []string) string { return names[random.IntN(len(names))] }
 	victims := everyProcess
@@ -52,10 +52,10 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("cut-kafka", 0, (*system).cutKafka, broker)
 	add("stall-kafka", sessionTimeout, (*system).stallKafka, broker)
 	add("stale-leader", 4*time.Second, (*system).staleLeader, append([]string{broker}, relays...)...)
-	addFullOnly("leader-change", (*system).changeLeaders, broker)
-	addFullOnly("late-batch", (*system).lateBatch, append([]string{broker}, relays...)...)
+	addFullOnly("leader-change", 0, (*system).changeLeaders, broker)
+	addFullOnly("late-batch", 0, (*system).lateBatch, append([]string{broker}, relays...)...)
 	if round == 0 {
-		addFullOnly("partition-down", (*system).partitionDown, broker)
+		addFullOnly("partition-down", 0, (*system).partitionDown, broker)
 	}
 	if round%3 != 0 {
 		return cards
@@ -66,10 +66,10 @@ func deck(round int, random *rand.Rand) (cards []fault) {
 	add("cancel-wait", 1500*time.Millisecond, (*system).cancelWait, postgres)
 	add("read-only", time.Second, (*system).readOnly, slices.Concat([]string{postgres}, relays, consumers)...)
 	add("orchestrator-outage", 200*time.Millisecond, (*system).orchestratorOutage, orchestrator)
-	add("slow-handler", 300*time.Millisecond, (*system).slowHandler, callee)
+	addFullOnly("slow-handler", 300*time.Millisecond, (*system).slowHandler, callee)
 	add("hung-handler", 300*time.Millisecond, (*system).hungHandler, callee)
 	add("locked-rows", 300*time.Millisecond, (*system).lockedRows, callee, postgres)
-	add("failing-dependency", 8*time.Second, (*system).failingDependency, callee)
+	addFullOnly("failing-dependency", 8*time.Second, (*system).failingDependency, callee)
 	add("broker-crash", 0, (*system).crashKafka, broker)
 	add("broker-outage", 10*time.Second, (*system).outage, broker)
 	add("add-partitions", 0, (*system).addPartitions, broker)
