@@ -13,6 +13,8 @@ import (
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/dedup"
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/pg"
+	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
@@ -106,14 +108,15 @@ func TestARecordIsJudgedByItsPositionWhateverItsTimestamp(t *testing.T) {
 		stop()
 		r.Exec(t, `UPDATE {schema}.processed_events SET expires_at = now()`)
 		r.handle(r.effect)
-		r.until(`count(*) = 0 FROM {schema}.processed_events`)
+		r.deliver(msg("k", "pruning")) // the first claim starts it
+		r.until(`count(*) = 1 FROM {schema}.processed_events`)
 
 		r.deliver(records("new", 0, 100)...)
 		r.deliver(records("elsewhere", 1, 0)...)
 		require.Empty(t, r.deadIDs())
 		r.deliver(records("old", 0, 0)...)
 		require.Equal(t, numbered("old", len(stamps)), r.deadIDs(), "a replay was not recognised")
-		require.Len(t, r.effects(), 3*len(stamps))
+		require.Len(t, r.effects(), 3*len(stamps)+1)
 	})
 }
 
@@ -122,10 +125,21 @@ func TestAReplayOfRecordsWhoseClaimsHadNoPositionIsRecognised(t *testing.T) {
 	old := time.Now().AddDate(0, -2, 0)
 	r.Exec(t, `INSERT INTO {schema}.processed_events (consumer, handler, event_id, event_time, expires_at) VALUES ('inventory', 'reserve', 'old', $1, now())`, old.Add(time.Second))
 	r.handle(r.effect)
-	r.until(`count(*) = 0 FROM {schema}.processed_events`)
-	r.deliver(record("first", 0, 10, time.Now()), record("old", 0, 9, old), record("late", 0, 11, old))
+	r.deliver(record("first", 0, 10, time.Now()))
+	r.until(`array_agg(event_id) = '{first}' FROM {schema}.processed_events`)
+	r.deliver(record("old", 0, 9, old), record("late", 0, 11, old))
 	require.Equal(t, []string{"first", "late"}, r.effects())
 	require.Equal(t, []string{"old"}, r.deadIDs())
+
+	// The same holds when a partition's first records are looked up together.
+	consumer, err := store.New(pg.Pgx(r.Pool), r.Schema, "inventory", 0, nil)
+	require.NoError(t, err)
+	var lookups []*store.Lookup
+	for _, m := range []*message.Message{record("c", 1, 11, old), record("b", 1, 10, time.Now()), record("a", 1, 9, old)} {
+		lookups = append(lookups, &store.Lookup{Event: store.NewEvent(m.UUID, m.Metadata, 0)})
+	}
+	require.NoError(t, store.Queue{Consumer: consumer, Handler: "reserve"}.LookUp(t.Context(), lookups))
+	require.Equal(t, []bool{false, false, true}, []bool{lookups[0].TooOld, lookups[1].TooOld, lookups[2].TooOld})
 }
 
 func TestTheInboxKeepsItsOrderAndItsIDsWhateverBecomesOfItsSequence(t *testing.T) {

@@ -30,16 +30,14 @@ func NewJanitor(log *slog.Logger, name string, clean func(context.Context) error
 	return &Janitor{log: log, name: name, clean: clean, count: telemetry.Chore(name), made: time.Now()}
 }
 
-// Run cleans once a minute until ctx ends.
+// Run cleans after each minute, until ctx ends.
 func (j *Janitor) Run(ctx context.Context) error {
-	for {
+	for pause.For(ctx, janitorRest) {
 		if j.start() {
 			j.work(ctx)
 		}
-		if !pause.For(ctx, janitorRest) {
-			return nil
-		}
 	}
+	return nil
 }
 
 // Nudge cleans in the background if that is due. The work ends by itself when it is done

@@ -107,7 +107,7 @@ func (q Queue) LookUp(ctx context.Context, lookups []*Lookup) error {
 }
 
 // notePartitions records the first new record that the handler meets in a partition.
-// Whatever follows it there is judged by its position alone.
+// Whatever follows it there, in the same look-up too, is judged by its position alone.
 func (q Queue) notePartitions(ctx context.Context, lookups []*Lookup, pruned horizon) error {
 	var sources []string
 	var offsets []int64
@@ -121,6 +121,14 @@ func (q Queue) notePartitions(ctx context.Context, lookups []*Lookup, pruned hor
 	}
 	if len(sources) == 0 {
 		return nil
+	}
+	for i, source := range sources {
+		if p, noted := pruned.partitions[source]; !noted || offsets[i] < p.first {
+			pruned.partitions[source] = partitionHorizon{first: offsets[i]}
+		}
+	}
+	for _, l := range lookups {
+		l.TooOld = l.TooOld && pruned.covers(&l.Event)
 	}
 	b := q.Schema.Begin()
 	b.Queue(`INSERT INTO {schema}.processed_positions (consumer, handler, source, first_offset)
