@@ -72,7 +72,7 @@ func TestTwoAccountsWebhooksWithOneIDAreNotTakenForOne(t *testing.T) {
 	require.NoError(t, err)
 	subscriber, err := inbox.NewSubscriber(r.Pool, cfg)
 	require.NoError(t, err)
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler("apply", "webhooks", subscriber, r.once().Handle(r.effect))
 	})
 	require.NoError(t, publisher.Publish("webhooks", msg("ann", "1"), msg("bob", "1"), derived(msg("ann", "1"), "ann", "second try")))

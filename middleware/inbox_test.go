@@ -120,7 +120,7 @@ func TestStoredMessagesReturnToTheirOwnHandlerThroughItsMiddleware(t *testing.T)
 	sources := map[string]source{"one": make(source), "two": make(source), "three": make(source)}
 	start := func() func() {
 		once := r.once()
-		return r.route(func(router *message.Router) {
+		return testenv.RunRouter(r.t, func(router *message.Router) {
 			router.AddMiddleware(func(next message.HandlerFunc) message.HandlerFunc {
 				return func(m *message.Message) ([]*message.Message, error) {
 					m.SetContext(context.WithValue(m.Context(), tenantKey{}, m.Metadata["tenant"]))
@@ -258,7 +258,7 @@ func TestStoreFirstMessagesGetOneEffectAndRecordedErrors(t *testing.T) {
 	subscriber, err := inbox.NewSubscriber(r.Pool, cfg)
 	require.NoError(t, err)
 	var repaired atomic.Bool
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler("apply", "webhooks", subscriber, r.once().Handle(r.failing(inbox.Permanent(errBroken), &repaired)))
 	})
 	require.NoError(t, publisher.Publish("webhooks", msg("k", "a"), msg("k", "bad"), msg("k", "a"), msg("k", "b")))

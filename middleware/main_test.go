@@ -5,17 +5,14 @@ import (
 	"database/sql"
 	"errors"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "github.com/lib/pq"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace"
@@ -221,27 +218,9 @@ func (r *rig) retryAll() {
 	require.NoError(r.t, err)
 }
 
-// route runs a router until the test ends or the returned function is called.
-func (r *rig) route(setUp func(*message.Router)) (stop func()) {
-	r.t.Helper()
-	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
-	require.NoError(r.t, err)
-	setUp(router)
-	done := make(chan error, 1)
-	go func() { done <- router.Run(context.Background()) }()
-	select {
-	case <-router.Running():
-	case err := <-done:
-		require.FailNow(r.t, "the router did not start", err)
-	}
-	stop = sync.OnceFunc(func() { assert.NoError(r.t, errors.Join(router.Close(), <-done)) })
-	r.t.Cleanup(stop)
-	return stop
-}
-
 // serve runs one handler on the rig's source.
 func (r *rig) serve(once consumer, h message.NoPublishHandlerFunc, outer ...message.HandlerMiddleware) (stop func()) {
-	return r.route(func(router *message.Router) {
+	return testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddMiddleware(outer...)
 		router.AddConsumerHandler("reserve", "orders", once.Subscriber(r.source), h)
 	})

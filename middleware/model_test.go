@@ -71,7 +71,7 @@ func TestEachKeysEffectsComeOnceAndInOrder(t *testing.T) {
 				if c.shared {
 					h = once.Handle(flaky, middleware.Shared())
 				}
-				return r.route(func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
+				return testenv.RunRouter(r.t, func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
 			}
 			discarded := map[string]bool{}
 			operate := func() {

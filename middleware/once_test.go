@@ -94,11 +94,11 @@ func TestTwoHandlersOfOneEventBothRun(t *testing.T) {
 			return nil
 		})
 		shared := inventory.Handle(h)
-		r.route(func(router *message.Router) {
+		testenv.RunRouter(r.t, func(router *message.Router) {
 			router.AddConsumerHandler("reserve", "orders", inventory.Subscriber(r.source), shared)
 			router.AddConsumerHandler("forecast", "orders", inventory.Subscriber(second), shared)
 		})
-		r.route(func(router *message.Router) {
+		testenv.RunRouter(r.t, func(router *message.Router) {
 			router.AddConsumerHandler("reserve", "orders", billing.Subscriber(third), billing.Handle(h))
 		})
 		for _, s := range []source{r.source, second, third, third, second, r.source} {
@@ -153,7 +153,7 @@ func TestAnyBytesServeAsAnID(t *testing.T) {
 func TestReturnedMessagesCommitWithTheChange(t *testing.T) {
 	eachDriver(t, func(t *testing.T, r *rig) {
 		once := r.once()
-		r.route(func(router *message.Router) {
+		testenv.RunRouter(r.t, func(router *message.Router) {
 			router.AddMiddleware(once.Middleware)
 			router.AddHandler("reserve", "orders", once.Subscriber(r.source), "stock", failingPublisher{}, once.Handler(
 				func(ctx context.Context, tx outbox.Tx, m *message.Message) ([]*message.Message, error) {
@@ -328,7 +328,7 @@ func TestAMessageCostsOneRoundTripBesidesTheHandlersAndTheLookUp(t *testing.T) {
 	var trips roundTrips
 	r.driver = onPgxWith(func(cfg *pgx.ConnConfig) { cfg.Tracer = &trips })
 	once := r.once()
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddMiddleware(func(next message.HandlerFunc) message.HandlerFunc {
 			return func(m *message.Message) ([]*message.Message, error) {
 				m.SetContext(context.WithValue(m.Context(), countedKey{}, true))
@@ -369,7 +369,7 @@ func TestMistakesInSetUpAreNamed(t *testing.T) {
 	var logged strings.Builder
 	once := r.once(func(cfg *middleware.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil)) })
 	errs := make(chan error, 1)
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		h := once.Handle(r.effect)
 		router.AddConsumerHandler("reserve", "orders", r.source, func(m *message.Message) error {
 			err := h(m)

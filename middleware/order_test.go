@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -65,7 +66,7 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 	chains := map[string]chain{}
 	// An InstantAck further out answers before the work is done, so that is counted apart.
 	var entered sync.WaitGroup
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		for _, a := range stockMiddleware {
 			for _, b := range stockMiddleware {
 				for at := range 3 {
@@ -171,7 +172,7 @@ func TestCQRSProcessorsTakeEffectOnce(t *testing.T) {
 		})
 	}
 	sources := map[string]source{"command": make(source), "first": make(source), "second": make(source), "group": make(source)}
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddMiddleware(once.Middleware)
 		commands, err := cqrs.NewCommandProcessorWithConfig(router, cqrs.CommandProcessorConfig{
 			GenerateSubscribeTopic: func(cqrs.CommandProcessorGenerateSubscribeTopicParams) (string, error) { return "orders", nil },

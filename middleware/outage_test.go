@@ -35,7 +35,7 @@ func (r *rig) consumeBacklog(once consumer, h message.NoPublishHandlerFunc, conc
 	require.NoError(t, publisher.Publish(topic, backlog...))
 	sub, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, Group: testenv.Name(t), Concurrency: concurrency, Logger: testenv.Logger(t)})
 	require.NoError(t, err)
-	r.route(func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
+	testenv.RunRouter(r.t, func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
 }
 
 // overKeys returns messages numbered from 0, in turn over so many keys, or with no key.

@@ -238,7 +238,7 @@ func TestIdleHandlersShareOnePoll(t *testing.T) {
 	all.everything = true
 	r.driver = onPgxWith(func(cfg *pgx.ConnConfig) { cfg.Tracer = &all })
 	once := r.once(func(cfg *middleware.Config) { cfg.Inbox.MinBackoff, cfg.Inbox.MaxBackoff = time.Hour, time.Hour })
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler("reserve", "orders", once.Subscriber(r.source), once.Handle(r.failing(errBroken, nil)))
 		for _, name := range numbered("idle", 100) {
 			router.AddConsumerHandler(name, name, once.Subscriber(make(source)), once.Handle(r.effect))

@@ -118,7 +118,7 @@ func TestOtherSubscribersPauseAndAreRefusedAReplay(t *testing.T) {
 		r := newRig(t)
 		once, err := middleware.New(r.Pool, middleware.Config{Consumer: totals.Consumer, Schema: r.Database.Schema, DisableInbox: true})
 		require.NoError(t, err)
-		r.route(func(router *message.Router) {
+		testenv.RunRouter(r.t, func(router *message.Router) {
 			router.AddConsumerHandler(totals.Name, r.topic, once.Subscriber(r.subscriber(setup{})), once.Handle(r.handler(setup{})))
 		})
 		r.publish(1)
@@ -160,7 +160,7 @@ func TestTwoHundredIdleHandlersShareTheirStatements(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
 	once, broker := r.consumer(pool), gochannel.NewGoChannel(gochannel.Config{}, nil)
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		for i := range 200 {
 			name := fmt.Sprint("handler-", i)
 			router.AddConsumerHandler(name, r.topic, once.SubscriberFor(name, broker), once.Handle(r.handler(setup{})))

@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -146,7 +145,7 @@ func (r *rig) start(s setup) (stop func()) {
 	if s.unnamed {
 		sub = once.Subscriber(s.sub)
 	}
-	return r.route(func(router *message.Router) {
+	return testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler(s.name, r.topic, sub, once.Handle(r.handler(s)))
 	})
 }
@@ -165,22 +164,6 @@ func (r *rig) handler(s setup) func(context.Context, pgx.Tx, *message.Message) e
 		}
 		return err
 	}
-}
-
-func (r *rig) route(add func(*message.Router)) (stop func()) {
-	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
-	require.NoError(r.t, err)
-	add(router)
-	done := make(chan error, 1)
-	go func() { done <- router.Run(context.Background()) }()
-	select {
-	case <-router.Running():
-	case err := <-done:
-		require.FailNow(r.t, "the router did not start", err)
-	}
-	stop = sync.OnceFunc(func() { assert.NoError(r.t, errors.Join(router.Close(), <-done)) })
-	r.t.Cleanup(stop)
-	return stop
 }
 
 func (r *rig) eventually(check func(*assert.CollectT)) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/admin"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 )
 
@@ -142,7 +143,7 @@ func TestTwoHandlersOfATopicInOneGroupAreRefused(t *testing.T) {
 func TestAHandlerThatIsNotWrappedIsAProblem(t *testing.T) {
 	r := newRig(t)
 	broker := gochannel.NewGoChannel(gochannel.Config{}, nil)
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler(totals.Name, r.topic, r.consumer(r.Pool).SubscriberFor(totals.Name, broker), func(*message.Message) error { return nil })
 	})
 	require.NoError(t, broker.Publish(r.topic, r.events(1, time.Now())...))
