@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/codec"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -128,7 +130,7 @@ func (t *Type[E]) encodeInto(ctx context.Context, event *outbox.Event, value E) 
 	if c == nil {
 		c = codec.JSON{}
 	}
-	msg, err := codec.Encode(ctx, c, codec.Message{ID: event.ID, Topic: event.Topic, Type: t.name, Headers: event.Headers}, value)
+	msg, err := codec.Encode(ctx, c, codec.Message{ID: event.ID, Topic: event.Topic, Type: t.name, Headers: withoutFormat(event.Headers)}, value)
 	if err != nil {
 		*event = outbox.Event{}
 		return fmt.Errorf("typed: encode an event of type %q: %w", t.name, err)
@@ -140,4 +142,16 @@ func (t *Type[E]) encodeInto(ctx context.Context, event *outbox.Event, value E) 
 		event.ContentType = msg.ContentType
 	}
 	return nil
+}
+
+// withoutFormat drops the headers that describe another payload, as those of a received message
+// do. They would stand in an event that has version 0, or whose codec sets no content type.
+func withoutFormat(headers map[string]string) map[string]string {
+	if headers[millrace.MetaVersion] == "" && headers[millrace.MetaContentType] == "" {
+		return headers
+	}
+	headers = maps.Clone(headers)
+	delete(headers, millrace.MetaVersion)
+	delete(headers, millrace.MetaContentType)
+	return headers
 }
