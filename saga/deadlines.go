@@ -27,9 +27,8 @@ const (
 
 var watchBackoff = pause.Backoff{Min: watchEvery, Max: 5 * time.Second}
 
-func (o *Orchestrator) watch(ctx context.Context) {
+func (o *Orchestrator) watch(ctx context.Context) error {
 	for failures := 0; ctx.Err() == nil; {
-		o.pruner.Nudge()
 		more, err := o.wakeDue(ctx)
 		switch {
 		case err != nil:
@@ -43,6 +42,7 @@ func (o *Orchestrator) watch(ctx context.Context) {
 			pause.For(ctx, watchEvery)
 		}
 	}
+	return nil
 }
 
 func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
@@ -82,20 +82,20 @@ func (o *Orchestrator) wakeDue(ctx context.Context) (more bool, err error) {
 	return seen >= watchRows, tx.Commit(ctx, adds...)
 }
 
-// watching is a subscriber that runs watch for as long as it is subscribed, so that
-// deadlines start and stop with the router.
+// watching is a subscriber that runs chores for as long as it is subscribed, so that
+// deadlines and pruning start and stop with the router.
 type watching struct {
 	message.Subscriber
-	watch func(context.Context)
+	chores []func(context.Context) error
 
-	mu      sync.Mutex // orders the start of a watch with the end of open
+	mu      sync.Mutex // orders the start of the chores with the end of open
 	open    context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-func newWatching(sub message.Subscriber, watch func(context.Context)) *watching {
-	w := &watching{Subscriber: sub, watch: watch}
+func newWatching(sub message.Subscriber, chores ...func(context.Context) error) *watching {
+	w := &watching{Subscriber: sub, chores: chores}
 	w.open, w.stop = context.WithCancel(context.Background())
 	return w
 }
@@ -104,15 +104,18 @@ func (w *watching) Subscribe(ctx context.Context, topic string) (<-chan *message
 	messages, err := w.Subscriber.Subscribe(ctx, topic)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err == nil && w.open.Err() == nil {
+	if err != nil || w.open.Err() != nil {
+		return messages, err
+	}
+	for _, chore := range w.chores {
 		w.running.Go(func() {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(w.open, cancel)()
-			w.watch(ctx)
+			_ = chore(ctx) // each logs its own failures
 		})
 	}
-	return messages, err
+	return messages, nil
 }
 
 func (w *watching) Close() error {

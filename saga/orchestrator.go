@@ -100,6 +100,7 @@ func newOrchestrator(store *Store, open openConsumer, cfg OrchestratorConfig, de
 	cfg.Batch, cfg.Logger = batchDefaults(cfg.Batch), cmp.Or(cfg.Logger, slog.Default())
 	o := &Orchestrator{Store: store, cfg: cfg, plans: map[planKey]*plan{}, watches: []string{cfg.ReplyTopic}}
 	o.pruner = pg.NewJanitor(cfg.Logger, "prune sagas", o.prune)
+	o.pruner.Wake()
 
 	o.once, err = open(middleware.Config{Consumer: cfg.Consumer, Schema: cfg.Schema, Inbox: cfg.Inbox, Logger: cfg.Logger})
 	if err == nil {
@@ -158,7 +159,7 @@ func (o *Orchestrator) checkAction(a *action) error {
 // subscriber and the handler itself, so keep middleware.Consumer.Middleware off it.
 func (o *Orchestrator) Register(router *message.Router, sub message.Subscriber) {
 	name := "saga:" + o.cfg.ReplyTopic
-	router.AddConsumerHandler(name, o.cfg.ReplyTopic, o.once.SubscriberFor(name, newWatching(sub, o.watch)), o.handler())
+	router.AddConsumerHandler(name, o.cfg.ReplyTopic, o.once.SubscriberFor(name, newWatching(sub, o.watch, o.pruner.Run)), o.handler())
 }
 
 // handle advances the messages' sagas. Unless runLocal is set, a saga stops short of

@@ -106,7 +106,7 @@ func (p *Participant) Register(router *message.Router, sub message.Subscriber) {
 			handler = p.once.batched(*p.batch, p.handleBatch)
 		}
 		name := "saga:" + topic
-		router.AddConsumerHandler(name, topic, p.once.SubscriberFor(name, sub), p.reporting(handler))
+		router.AddConsumerHandler(name, topic, p.once.SubscriberFor(name, newWatching(sub, p.pruner.Run)), p.reporting(handler))
 	}
 }
 

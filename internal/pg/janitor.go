@@ -14,8 +14,8 @@ import (
 
 const janitorRest = time.Minute
 
-// Janitor cleans a table on behalf of whatever writes it. A writer that has a lifetime
-// calls Run. One that has none, so that users have nothing to start or stop, calls Nudge.
+// Janitor cleans a table on behalf of whatever writes it, which calls Nudge. A writer that
+// has a lifetime also calls Run, and the work then ends with that.
 type Janitor struct {
 	log   *slog.Logger
 	name  string
@@ -23,27 +23,42 @@ type Janitor struct {
 	count func() // a failure
 	made  time.Time
 	due   atomic.Int64 // since made
+	// runners counts the calls of Run that are under way, and woken wakes one of them.
+	runners atomic.Int64
+	woken   pause.Signal
 }
 
 // NewJanitor returns a janitor that is due at once.
 func NewJanitor(log *slog.Logger, name string, clean func(context.Context) error) *Janitor {
-	return &Janitor{log: log, name: name, clean: clean, count: telemetry.Chore(name), made: time.Now()}
+	return &Janitor{log: log, name: name, clean: clean, count: telemetry.Chore(name), made: time.Now(), woken: pause.NewSignal()}
 }
 
-// Run cleans after each minute, until ctx ends.
+// Run cleans when it is woken and after each minute, until ctx ends.
 func (j *Janitor) Run(ctx context.Context) error {
-	for pause.For(ctx, janitorRest) {
+	j.runners.Add(1)
+	defer j.runners.Add(-1)
+	for {
+		pause.Until(ctx, janitorRest, j.woken)
+		if ctx.Err() != nil {
+			return nil
+		}
 		if j.start() {
 			j.work(ctx)
 		}
 	}
-	return nil
 }
 
-// Nudge cleans in the background if that is due. The work ends by itself when it is done
-// or its pool is closed.
+// Wake has Run clean if that is due, now or when it is called.
+func (j *Janitor) Wake() { j.woken.Raise() }
+
+// Nudge cleans in the background if that is due. Without Run, the work ends by itself when
+// it is done or its pool is closed.
 func (j *Janitor) Nudge() {
-	if j.start() {
+	switch {
+	case int64(time.Since(j.made)) < j.due.Load():
+	case j.runners.Load() > 0:
+		j.Wake()
+	case j.start():
 		go j.work(context.Background())
 	}
 }
