@@ -53,7 +53,6 @@ type Producer struct {
 	// client asks about topics. It sends no records.
 	client              *kgo.Client
 	topics, relayTopics *topics
-	hasSent             atomic.Bool
 	// turn spreads records that have no key.
 	turn        atomic.Uint64
 	dedicated   *dedicatedSenders
@@ -134,9 +133,6 @@ func (p *Producer) Send(ctx context.Context, records []wire.Record, topicWait ti
 	}
 
 	errs, final := r.run(ctx)
-	if r.progress.Load() > 0 {
-		p.hasSent.Store(true)
-	}
 	if r.leader != nil && !r.catchingUp && ctx.Err() == nil && slices.ContainsFunc(errs, isOutage) {
 		if errors.Is(context.Cause(bounded), errStalled) || p.clusterAnswers(ctx) {
 			blamePartitions(errs, records, r.call.partitions)

@@ -13,13 +13,15 @@ import (
 )
 
 const (
-	// stallAfter is how long a relay's call may go without an acknowledgement before it
-	// leaves the partitions that are not answering behind.
-	stallAfter = time.Second
-	stallCheck = stallAfter / 10
-	// firstStallAfter replaces it until the Producer's first acknowledgement, which takes
-	// several connections and logins, and finds a broker that may have just started.
-	firstStallAfter = 3 * stallAfter
+	stallCheck = 250 * time.Millisecond
+	// askAfter is how long a relay's call goes without an acknowledgement before each check asks
+	// whether the cluster answers, and answerTimeout how long it has for that.
+	askAfter      = time.Second
+	answerTimeout = time.Second
+	// After stallAnswers answers in a row with no acknowledgement, the call leaves its silent
+	// partitions behind. That is about 3 seconds in all. Counting answers, and not time, gives
+	// longer to a process or a cluster that is slow all over, or has just come back.
+	stallAnswers = 8
 )
 
 var errStalled = errors.New("kafka: no acknowledgement, although the cluster answers")
@@ -31,37 +33,30 @@ type progress struct{ atomic.Int64 }
 // quota does not count. If no broker answers, no partition is to blame and the call goes on.
 func (r *router) watch(end context.CancelCauseFunc) {
 	var seen int64
-	var wasDown bool
+	var answers int
 	quietSince := time.Now().Add(-stallCheck)
 	for ok := true; ok; ok = pause.For(r.ctx, stallCheck) {
 		acknowledged := r.progress.Load()
 		if acknowledged != seen || r.quota.throttledSince(time.Now()) {
-			seen, quietSince = acknowledged, time.Now()
-		}
-		limit := stallAfter
-		if seen == 0 && !r.hasSent.Load() {
-			limit = firstStallAfter
+			seen, quietSince, answers = acknowledged, time.Now(), 0
 		}
 		switch quiet := time.Since(quietSince); {
 		case quiet > r.timeout:
 			end(context.DeadlineExceeded)
-		case quiet > limit && !r.catchingUp:
-			answers := r.clusterAnswers(r.ctx)
-			// A cluster that has just come back gets time to take the records.
-			if answers && !wasDown && r.progress.Load() == seen {
-				end(errStalled)
-			}
-			if answers && wasDown {
-				pause.For(r.ctx, stallAfter)
-			}
-			wasDown = !answers
+		case answers == stallAnswers:
+			end(errStalled)
+		case quiet < askAfter || r.catchingUp:
+		case r.clusterAnswers(r.ctx):
+			answers++
+		default:
+			answers = 0
 		}
 	}
 }
 
 // clusterAnswers asks all brokers at once, since any one of them may hang.
 func (p *Producer) clusterAnswers(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, stallAfter)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	brokers := p.client.DiscoveredBrokers()
 	answers := make(chan error, len(brokers))
