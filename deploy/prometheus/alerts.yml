@@ -98,6 +98,14 @@ groups:
           summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} has been held back for an hour.
           action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
 
+      - alert: MillraceBreakerOpen
+        expr: max by (database, schema, consumer, handler) (millrace_handler_breaker_open) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The handler {{ $labels.handler }} of {{ $labels.consumer }} has failed for every key for 2 minutes.
+          action: millrace consumers show {{ $labels.consumer }} {{ $labels.handler }} --schema {{ $labels.schema }}
+
       # A dead letter holds its key too, and has an alert of its own.
       - alert: MillraceKeyHeld
         expr: |

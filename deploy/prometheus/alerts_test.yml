@@ -139,6 +139,8 @@ tests:
       - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="hung-one", topic="orders", state="hung"}', values: '1x70'}
       - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="behind-one", topic="orders", state="behind"}', values: '1x70'}
       - {series: 'millrace_handler_state{schema="shop", consumer="billing", handler="paused-one", topic="orders", state="paused"}', values: '1x70'}
+      - {series: 'millrace_handler_breaker_open{schema="shop", consumer="billing", handler="failing-one", topic="orders"}', values: '1x70'}
+      - {series: 'millrace_handler_breaker_open{schema="shop", consumer="billing", handler="recovered-one", topic="orders"}', values: '1 0x69'}
     alert_rule_test:
       - alertname: MillraceHandlerGone
         eval_time: 1m
@@ -169,6 +171,14 @@ tests:
             exp_annotations:
               summary: The handler paused-one of billing has been held back for an hour.
               action: millrace consumers show billing paused-one --schema shop
+      - {alertname: MillraceBreakerOpen, eval_time: 1m, exp_alerts: []}
+      - alertname: MillraceBreakerOpen
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, schema: shop, consumer: billing, handler: failing-one}
+            exp_annotations:
+              summary: The handler failing-one of billing has failed for every key for 2 minutes.
+              action: millrace consumers show billing failing-one --schema shop
 
   - name: a key is held, and not by a dead letter
     interval: 1m
