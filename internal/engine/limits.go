@@ -92,7 +92,7 @@ func (l *limits) groupSize(size int) int {
 // reserve waits for a stretch of the rate that all instances share.
 func (h *handler) reserve(ctx context.Context, recordID string, rate float64) {
 	messages := max(int(rate*rateStretch.Seconds()), 1)
-	wait, err := h.queue.Reserve(ctx, recordID, time.Duration(float64(messages)/rate*float64(time.Second)))
+	wait, err := h.queue.Reserve(ctx, recordID, messages, rate)
 	if err != nil {
 		messages, wait = 0, time.Second // the handler's own statements meet the same trouble, and report it
 	}

@@ -195,14 +195,16 @@ func (c *Consumer) Beat(ctx context.Context, beats []Heartbeat) error {
 		ON CONFLICT (handler_id, instance) DO UPDATE SET reported_at = excluded.reported_at, report = excluded.report`)})
 }
 
-// Reserve takes a stretch of a handler's rate limit for this instance alone, and returns how
-// long it is until the stretch begins.
-func (c *Consumer) Reserve(ctx context.Context, id string, stretch time.Duration) (time.Duration, error) {
+// Reserve takes the stretch of a handler's rate limit that some messages need, for this instance
+// alone, and returns how long it is until the stretch begins. The caller may not know yet that
+// the rate has been raised, and a stretch at its old rate would hold up every instance.
+func (c *Consumer) Reserve(ctx context.Context, id string, messages int, rate float64) (time.Duration, error) {
+	const stretch = `interval '1 second' * ($2::integer / greatest(rate, $3::double precision))`
 	var seconds float64
 	b := c.Schema.Begin()
 	b.Queue(`SELECT set_config('synchronous_commit', 'off', true)`) // a crash can only allow one more stretch
-	b.Queue(`UPDATE {schema}.handlers SET rate_used_until = greatest(rate_used_until, clock_timestamp()) + $2::interval WHERE id = $1
-		RETURNING date_part('epoch', rate_used_until - $2::interval - clock_timestamp())`, id, stretch).Scan(&seconds)
+	b.Queue(`UPDATE {schema}.handlers SET rate_used_until = greatest(rate_used_until, clock_timestamp()) + `+stretch+` WHERE id = $1
+		RETURNING date_part('epoch', rate_used_until - `+stretch+` - clock_timestamp())`, id, messages, rate).Scan(&seconds)
 	err := b.Commit(ctx, c.DB)
 	return time.Duration(seconds * float64(time.Second)), err
 }
