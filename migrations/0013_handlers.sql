@@ -46,6 +46,7 @@ GRANT USAGE ON SEQUENCE {schema}.replay_numbers TO PUBLIC;
 CREATE TABLE {schema}.handler_replays (
     consumer     text COLLATE "C" NOT NULL,
     handler      text COLLATE "C" NOT NULL, -- as in claims
+    topic        text COLLATE "C" NOT NULL,
     generation   bigint NOT NULL,
     state        text NOT NULL CHECK (state IN ('preparing', 'running', 'finished')),
     since        timestamptz, -- NULL for the whole topic

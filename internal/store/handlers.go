@@ -45,9 +45,12 @@ type Replay struct {
 	Spans flow.Spans
 }
 
+// A handler that has moved to another topic takes the generation of its last replay, since its claims
+// are fenced by that. For it the replay is finished, as the spans are offsets of the former topic.
 const (
 	recordColumns = `h.id, h.consumer, h.topic, h.group_id, coalesce(h.name, ''), coalesce(h.stored_as, ''), h.replayable,
-		h.revision, h.paused_at, h.concurrency, h.rate, coalesce(r.generation, 0), coalesce(r.state, ''), r.since, r.requested_at, r.spans`
+		h.revision, h.paused_at, h.concurrency, h.rate, coalesce(r.generation, 0),
+		CASE WHEN r.topic <> h.topic THEN 'finished' ELSE coalesce(r.state, '') END, r.since, r.requested_at, r.spans`
 	recordTables = ` FROM {schema}.handlers h LEFT JOIN {schema}.handler_replays r ON r.consumer = h.consumer AND r.handler = h.stored_as`
 )
 

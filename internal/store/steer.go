@@ -75,9 +75,11 @@ func PrunedThrough(b *pg.Batch, record Record, at *time.Time) {
 // A generation is taken from the clock, so that one which a restored database has forgotten,
 // and Kafka has not, is not used again.
 func StartReplay(b *pg.Batch, record Record, since *time.Time, changed *int64) {
-	b.Queue(`INSERT INTO {schema}.handler_replays AS r (consumer, handler, generation, state, since)
-		VALUES ($1, $2, (date_part('epoch', now()) * 1e6)::bigint, 'preparing', $3)
+	b.Queue(`INSERT INTO {schema}.handler_replays AS r (consumer, handler, topic, generation, state, since)
+		VALUES ($1, $2, $4, (date_part('epoch', now()) * 1e6)::bigint, 'preparing', $3)
 		ON CONFLICT (consumer, handler) DO UPDATE
-		SET generation = greatest(r.generation + 1, excluded.generation), state = 'preparing', since = excluded.since, requested_at = now(), spans = NULL
-		WHERE r.state = 'finished' OR excluded.since IS NULL OR excluded.since <= r.since`, record.Consumer, record.StoredAs, since).Count(changed)
+		SET generation = greatest(r.generation + 1, excluded.generation), topic = excluded.topic, state = 'preparing',
+			since = excluded.since, requested_at = now(), spans = NULL
+		WHERE r.state = 'finished' OR r.topic <> excluded.topic OR excluded.since IS NULL OR excluded.since <= r.since`,
+		record.Consumer, record.StoredAs, since, record.Topic).Count(changed)
 }
