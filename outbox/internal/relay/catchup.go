@@ -19,8 +19,9 @@ import (
 const (
 	// catchUpPages bounds the pages that all partitions together hold in memory.
 	catchUpPages = 4
-	// lastPageTimeout bounds how long a partition's last page keeps the sender waiting.
-	lastPageTimeout = time.Second
+	// lastPageTimeout bounds how long a partition's last page keeps the sender waiting. With less than
+	// the publisher allows any page, a busy partition on a slow broker would repeat events and never catch up.
+	lastPageTimeout = 3 * time.Second
 )
 
 // waitingPartitions are those that have parked events, and a goroutine to send them.
