@@ -3,7 +3,6 @@ package devstack
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -73,22 +72,12 @@ func StartPostgres(ctx context.Context, cfg PostgresConfig) (*Postgres, error) {
 }
 
 func (p *Postgres) create(ctx context.Context) error {
-	password, passwordFile := rand.Text(), filepath.Join(p.server.dir, "password")
-	err := errors.Join(os.WriteFile(passwordFile, []byte(password), 0o600), p.account.own(passwordFile), p.account.own(p.server.dir))
-	if err != nil {
+	if err := p.account.own(p.server.dir); err != nil {
 		return fmt.Errorf("prepare PostgreSQL's directory: %w", err)
 	}
-
-	initdb := exec.CommandContext(ctx, filepath.Join(p.BinDir, "initdb"), "--pgdata=data", "--no-sync",
-		"--username=postgres", "--pwfile="+passwordFile, "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C")
-	initdb.Dir = p.server.dir
-	initdb.Cancel = func() error { return initdb.Process.Signal(syscall.SIGTERM) } // so that it waits for its own child
-	detach(initdb, p.account)
-	if output, err := initdb.CombinedOutput(); err != nil {
-		if p.account != nil && errors.Is(err, os.ErrPermission) {
-			return fmt.Errorf("the user nobody cannot enter %s, so set TMPDIR to a directory open to all: %w", p.server.dir, err)
-		}
-		return fmt.Errorf("initdb: %w\n%s", errors.Join(ctx.Err(), err), tail(output))
+	password := rand.Text()
+	if err := p.initData(ctx, password); err != nil {
+		return err
 	}
 
 	ports, err := freePorts(1)
