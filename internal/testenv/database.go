@@ -63,12 +63,29 @@ var sharedDatabaseURL = sync.OnceValues(func() (string, error) {
 	return server.URL, nil
 })
 
+// setUpPool makes and drops the tests' schemas. Its connections have PostgreSQL's catalog
+// cached, which makes that work a third cheaper than on new ones.
+var setUpPool = sync.OnceValues(func() (*pgxpool.Pool, error) {
+	server, err := sharedDatabaseURL()
+	if err != nil {
+		return nil, err
+	}
+	pool, err := newPool(server)
+	if err != nil {
+		return nil, err
+	}
+	stopAtExit(pool.Close)
+	return pool, nil
+})
+
 // DB returns a new, migrated schema on the server that the package's tests
 // share, which is DATABASE_URL if that is set. It is dropped when the test ends.
 func DB(t testing.TB) Database {
 	t.Helper()
 	db := EmptyDB(t)
-	db.migrate(t)
+	pool, err := setUpPool()
+	require.NoError(t, err)
+	require.NoError(t, millrace.Migrate(t.Context(), pool, millrace.MigrateConfig{Schema: db.Schema}))
 	return db
 }
 
@@ -78,9 +95,14 @@ func EmptyDB(t testing.TB) Database {
 	requireMain(t)
 	server, err := sharedDatabaseURL()
 	require.NoError(t, err)
+	pool, err := setUpPool()
+	require.NoError(t, err)
 	db := Database{Schema: Name(t), URL: server}
 	t.Cleanup(func() {
-		assert.NoError(t, execOnce(server, db.SQL("DROP SCHEMA IF EXISTS {schema} CASCADE")), "drop the test's schema")
+		ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+		defer cancel()
+		_, err := pool.Exec(ctx, db.SQL("DROP SCHEMA IF EXISTS {schema} CASCADE"))
+		assert.NoError(t, err, "drop the test's schema")
 	})
 	db.Pool = Connect(t, server)
 	return db
@@ -174,7 +196,7 @@ func (db Database) migrate(t testing.TB) {
 	require.NoError(t, millrace.Migrate(t.Context(), db.Pool, millrace.MigrateConfig{Schema: db.Schema}))
 }
 
-// execOnce has its own connection, since the test may have closed the pool.
+// execOnce leaves no connection or goroutine behind, so it suits tests that have no [Main].
 func execOnce(server, statement string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
@@ -194,10 +216,7 @@ func execOnce(server, statement string) error {
 // Connect returns a pool of 16 connections that is closed when the test ends.
 func Connect(t testing.TB, databaseURL string) *pgxpool.Pool {
 	t.Helper()
-	cfg, err := pgxpool.ParseConfig(databaseURL)
-	require.NoError(t, err)
-	cfg.MaxConns = 16
-	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	pool, err := newPool(databaseURL)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		// Close waits for ever on a transaction that a failed test left open.
@@ -213,4 +232,13 @@ func Connect(t testing.TB, databaseURL string) *pgxpool.Pool {
 		}
 	})
 	return pool
+}
+
+func newPool(databaseURL string) (*pgxpool.Pool, error) {
+	cfg, err := pgxpool.ParseConfig(databaseURL)
+	if err != nil {
+		return nil, err
+	}
+	cfg.MaxConns = 16
+	return pgxpool.NewWithConfig(context.Background(), cfg)
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -31,6 +32,11 @@ var shared struct {
 func Main(m *testing.M, ignore ...goleak.Option) {
 	seedRapid()
 	shared.inMain = true
+	// Benchmarks keep the disk, so that a commit costs what it really does.
+	flag.Parse()
+	if flag.Lookup("test.bench").Value.String() == "" {
+		UseMemory()
+	}
 	code := m.Run()
 	Stop()
 	if code == 0 {
@@ -46,7 +52,7 @@ func Main(m *testing.M, ignore ...goleak.Option) {
 func Stop() {
 	shared.Lock()
 	defer shared.Unlock()
-	for _, stop := range shared.stops {
+	for _, stop := range slices.Backward(shared.stops) {
 		stop()
 	}
 	shared.stops = nil
