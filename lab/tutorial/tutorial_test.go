@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -77,22 +78,26 @@ func environment(t *testing.T, home string) []string {
 	env := append(os.Environ(),
 		"GIT_CONFIG_GLOBAL="+filepath.Join(home, "gitconfig"), "GIT_ALLOW_PROTOCOL=file",
 		"GOPROXY=file://"+downloads+","+goEnv(t, "GOPROXY"), "GOSUMDB=off", "GOWORK=off",
-		"GOFLAGS="+goEnv(t, "GOFLAGS")+" -ldflags=-w", // linking is much quicker without debug data
+		"GOFLAGS="+goEnv(t, "GOFLAGS")+" -ldflags=-s -gcflags="+module+"/...=-dwarf=false", // building is much quicker without debug data
 		"MILLRACE_METRICS_LISTEN=0", "MILLRACE_SCHEMA=", "GORACE=atexit_sleep_ms=0")
 	return append(env, "REPO=file://"+publish(t, filepath.Join(home, "millrace.git"), env))
 }
 
 // publish commits the working tree, as it is now, to the main branch of a new repository.
+// Unchanged files get the same commit and so the same module version, whose packages Go need not compile again.
+// The message names the tree, so that a run in another checkout does not remove this one's version.
 func publish(t *testing.T, repository string, env []string) string {
+	const date = "2020-01-01T00:00:00Z"
 	tree, err := filepath.Abs(root)
 	require.NoError(t, err)
 	for _, args := range [][]string{
 		{"init", "--quiet", "--bare", "--initial-branch=main", repository},
 		{"--git-dir", repository, "--work-tree", tree, "add", "--all"},
-		{"--git-dir", repository, "--work-tree", tree, "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "--quiet", "-m", "Publish"},
+		{"--git-dir", repository, "--work-tree", tree, "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "--quiet", "-m", "Publish " + tree},
 	} {
 		git := exec.CommandContext(t.Context(), "git", args...)
-		git.Dir, git.Env = tree, env
+		git.Dir = tree
+		git.Env = slices.Concat(env, []string{"GIT_AUTHOR_DATE=" + date, "GIT_COMMITTER_DATE=" + date})
 		out, err := git.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
