@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -65,11 +64,15 @@ func TestAConsumerMayWidenOnlyTheDefaultConcurrency(t *testing.T) {
 	}
 
 	sub, messages := b.subscribe(topic, kafka.SubscriberConfig{Concurrency: 1})
-	flow.From(await(t, messages).Context()).Widen(len(records))
-	select {
-	case <-messages:
-		require.FailNow(t, "more messages are out than the user allows")
-	case <-time.After(100 * time.Millisecond):
+	for range records {
+		msg := await(t, messages)
+		flow.From(msg.Context()).Widen(len(records))
+		select {
+		case <-messages:
+			require.FailNow(t, "more messages are out than the user allows")
+		default:
+		}
+		msg.Ack()
 	}
 	require.NoError(t, sub.Close())
 }

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace/internal/testenv"
@@ -40,25 +42,38 @@ func TestCommitStopsAtTheFirstUnfinishedRecord(t *testing.T) {
 
 // twoBusyPartitions starts a consumer that has a1 and b1 out, from a partition
 // each, with a2 and b2 waiting behind them.
-func twoBusyPartitions(b broker, topic string, cfg kafka.SubscriberConfig) (<-chan *message.Message, map[string]*message.Message) {
+func twoBusyPartitions(b broker, topic string, cfg kafka.SubscriberConfig, hooks ...kgo.Hook) (<-chan *message.Message, map[string]*message.Message) {
 	b.produce(topic, append(named(0, "a1", "a2"), named(1, "b1", "b2")...)...)
-	_, messages := b.subscribe(topic, cfg)
+	_, messages := b.subscribe(topic, cfg, hooks...)
 	return messages, take(b.t, messages, "a1", "b1")
+}
+
+// heartbeats is a hook that counts the heartbeats that a client sends.
+type heartbeats struct{ atomic.Int64 }
+
+func (h *heartbeats) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if key == kmsg.Heartbeat.Int16() {
+		h.Add(1)
+	}
 }
 
 func TestMovingPartitionIsDrainedAndCommittedFirst(t *testing.T) {
 	t.Parallel()
 	b, topic := sharedBroker(t), testenv.Topic(t, 2)
 	cfg := kafka.SubscriberConfig{Group: testenv.Name(t), DrainTimeout: patience}
-	first, out := twoBusyPartitions(b, topic, cfg)
+	var beats heartbeats
+	first, out := twoBusyPartitions(b, topic, cfg, &beats)
 
 	_, second := b.subscribe(topic, cfg)
-	// Once the group is stable, the first consumer has been told what to give up.
+	// Once the group is stable, the first consumer is told what to give up. It starts on
+	// that together with its heartbeats, so two of them later it is waiting for its handler.
 	b.awaitMembers(cfg.Group, 2)
+	whenStable := beats.Load()
+	require.Eventually(t, func() bool { return beats.Load() >= whenStable+2 }, patience, 10*time.Millisecond)
 	select {
 	case msg := <-second:
 		require.FailNow(t, "the partition moved while its handler ran", "%s", msg.Payload)
-	case <-time.After(time.Second):
+	default:
 	}
 	for _, msg := range out {
 		require.NoError(t, msg.Context().Err())

@@ -110,8 +110,11 @@ func (b broker) subscriber(cfg kafka.SubscriberConfig) *kafka.Subscriber {
 	return sub
 }
 
-func (b broker) subscribe(topic string, cfg kafka.SubscriberConfig) (*kafka.Subscriber, <-chan *message.Message) {
+func (b broker) subscribe(topic string, cfg kafka.SubscriberConfig, hooks ...kgo.Hook) (*kafka.Subscriber, <-chan *message.Message) {
 	sub := b.subscriber(cfg)
+	for _, hook := range hooks {
+		sub.Observe(hook)
+	}
 	messages, err := sub.Subscribe(b.t.Context(), topic)
 	require.NoError(b.t, err)
 	return sub, messages

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -133,6 +134,12 @@ func TestBacklogBehindAStuckKeyIsNotReadAndStarvesNoOtherPartition(t *testing.T)
 	require.Len(t, positions, backlog)
 }
 
+// unpolled is a hook that counts the records that a client has fetched and not yet handed over.
+type unpolled struct{ atomic.Int64 }
+
+func (u *unpolled) OnFetchRecordBuffered(*kgo.Record)         { u.Add(1) }
+func (u *unpolled) OnFetchRecordUnbuffered(*kgo.Record, bool) { u.Add(-1) }
+
 func TestBacklogLargerThanTheBufferIsFetchedOnce(t *testing.T) {
 	t.Parallel()
 	b, cluster := fakeBroker(t, 1)
@@ -150,10 +157,11 @@ func TestBacklogLargerThanTheBufferIsFetchedOnce(t *testing.T) {
 		return len(moved) == 0 && !atEnd
 	}})
 
-	_, messages := b.subscribe("orders", kafka.SubscriberConfig{BufferBytes: 100_000, Concurrency: 1})
+	var fetched unpolled
+	_, messages := b.subscribe("orders", kafka.SubscriberConfig{BufferBytes: 100_000, Concurrency: 1}, &fetched)
 	slow := await(t, messages)
-	// Long enough for the next fetch to arrive, and for a pause to throw it away.
-	time.Sleep(300 * time.Millisecond)
+	// The buffer is full, so the next fetch stays in the client, where a pause would throw it away.
+	require.Eventually(t, func() bool { return fetched.Load() > 0 }, patience, time.Millisecond)
 	slow.Ack()
 	for range backlog - 1 {
 		await(t, messages).Ack()

@@ -13,9 +13,11 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/inbox"
+	"github.com/millrace-go/millrace/internal/engine"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
@@ -128,18 +130,20 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 func TestAHandlerLeftRunningByAMiddlewareCommitsNothing(t *testing.T) {
 	r := pgxRig(t)
 	once := r.once()
-	written, abandoned := make(chan struct{}), make(chan struct{})
+	written := make(chan struct{})
 	h := once.Handler(func(ctx context.Context, tx outbox.Tx, m *message.Message) ([]*message.Message, error) {
 		err := r.effect(ctx, tx, m)
+		own := message.NewMessageWithContext(ctx, m.UUID, nil)
+		attemptEnded := func() bool { return engine.AttemptAt(own) == nil }
+		assert.False(t, attemptEnded())
 		close(written)
-		<-abandoned
-		<-time.After(50 * time.Millisecond) // still at work as the middleware returns
+		// The handler stays at work until Millrace has seen the middleware return.
+		assert.Eventually(t, attemptEnded, patience, time.Millisecond)
 		return nil, err
 	})
 	_, err := once.Middleware(func(m *message.Message) ([]*message.Message, error) {
 		go func() { _, _ = h(m) }()
 		<-written
-		defer close(abandoned)
 		return nil, nil
 	})(msg("k", "a"))
 	require.ErrorContains(t, err, "still running")

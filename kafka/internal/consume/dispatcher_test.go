@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,5 +97,50 @@ func TestAConsumerThatKeepsItsPromisesHandlesEachKeyOnceAndInOrder(t *testing.T)
 		d.shutDown(0)
 		require.EqualValues(t, total, d.release(everyPartition, 0)[0].Offset)
 		require.Zero(t, cfg.Budget.used.Load())
+	})
+}
+
+// sendBacklog runs a dispatcher that has 100 keys in partition 0, and returns its messages.
+func sendBacklog(t *testing.T, d *dispatcher) <-chan *message.Message {
+	const total = 100
+	var in intake
+	var tasks []*task
+	for i := range total {
+		tasks = append(tasks, in.task(&kgo.Record{Offset: int64(i), Key: []byte{byte(i)}}))
+	}
+	d.assign([]int32{0})
+	d.add(0, tasks, kgo.EpochOffset{Offset: total})
+	out := make(chan *message.Message, total)
+	go d.send(out)
+	t.Cleanup(func() {
+		d.shutDown(0)
+		d.release(everyPartition, 0)
+	})
+	return out
+}
+
+func TestAFullPartitionIsPausedOnlyForOneThatWaitsForRecords(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var paused atomic.Bool
+		d := newDispatcher(t.Context(), Config{Concurrency: 1, Budget: NewBudget(1)}, func(_ int32, on bool) { paused.Store(on) })
+		sendBacklog(t, d)
+		go d.awaitRoom(t.Context())
+		time.Sleep(100 * maxPollDelay)
+		require.False(t, paused.Load())
+
+		d.assign([]int32{1})
+		time.Sleep(2 * maxPollDelay)
+		require.True(t, paused.Load())
+	})
+}
+
+func TestAConcurrencyThatTheUserHasSetIsNotWidened(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		out := sendBacklog(t, newDispatcher(t.Context(), Config{Concurrency: 1, Budget: NewBudget(1)}, func(int32, bool) {}))
+		flow.From((<-out).Context()).Widen(100)
+		synctest.Wait()
+		require.Empty(t, out)
 	})
 }

@@ -3,21 +3,32 @@ package produce
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-go/millrace/internal/wire"
 )
 
-// These races are too narrow to meet by chance, so the test stops franz-go between
-// buffering a record that the broker will refuse and buffering its follower.
+// onRefusal is a hook that franz-go calls when a broker has refused a record as too large.
+type onRefusal func()
+
+func (f onRefusal) OnProduceRecordUnbuffered(_ *kgo.Record, err error) {
+	if errors.Is(err, kerr.MessageTooLarge) {
+		f()
+	}
+}
+
+// These races are too narrow to meet by chance. So the test stops franz-go as it buffers
+// a follower, and flushes until the broker has refused the record before it.
 func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 	t.Parallel()
 	for name, loaded := range map[string]bool{"while the topic loads": false, "in the tail of a flush": true} {
@@ -37,16 +48,16 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 
 			s := pub.senders.idle[0]
 			pub.senders.idle = pub.senders.idle[:1]
-			stall := sync.OnceFunc(func() {
-				if !loaded {
-					time.Sleep(200 * time.Millisecond)
-					return
+			untilRefused, refused := context.WithTimeout(t.Context(), 30*time.Second)
+			defer refused()
+			var stalled atomic.Bool
+			stall := func() {
+				if !stalled.Swap(true) {
+					// The follower counts as buffered, so this flush cannot complete.
+					assert.ErrorIs(t, s.client.Flush(untilRefused), context.Canceled)
 				}
-				// The follower counts as buffered, so this flush cannot complete.
-				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-				defer cancel()
-				assert.Error(t, s.client.Flush(ctx))
-			})
+			}
+			s.opts = append(s.opts, kgo.WithHooks(onRefusal(refused)))
 			s.opts = append(s.opts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
 				return func(r *kgo.Record, n int) int {
 					if string(r.Value) == "follower" {
@@ -69,6 +80,7 @@ func TestFollowerIsNotSentWhenTheStartOfItsBatchFailsEarly(t *testing.T) {
 				{Topic: "small", Key: []byte("k"), Payload: oversized},
 				{Topic: "small", Key: []byte("k"), Payload: []byte("follower")},
 			}, time.Second)
+			require.True(t, stalled.Load())
 			require.Len(t, errs, 2)
 			require.ErrorIs(t, errs[0], wire.ErrRefused)
 			require.ErrorIs(t, errs[1], errHeld)
