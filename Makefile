@@ -14,7 +14,7 @@ KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack $(filt
 BROKER_TESTS = EachKeysEffects|AnOutageOfWhatAHandlerCalls|TakeRunsOfOneKey|ABusyKey|ATopicThatKafkaRefusesHoldsBackNoOther
 
 # Those that reach the database through DATABASE_URL, and need no session of their own.
-DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./drain ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
+DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
 FUZZTIME ?= 10s
 
 .PHONY: chaos chaos-quick chaos-broken soak

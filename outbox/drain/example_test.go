@@ -10,8 +10,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/millrace-go/millrace/drain"
 	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/outbox/drain"
 )
 
 func Example() {

@@ -1,4 +1,4 @@
-package store
+package outbox
 
 import (
 	"cmp"
@@ -12,14 +12,13 @@ import (
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/headers"
 	"github.com/millrace-go/millrace/internal/pg"
-	"github.com/millrace-go/millrace/outbox/internal/archive"
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
 // ResendArchived is [Store.Resend] for events from an archive, such as those of outbox.ReadArchive.
 // It leaves out earlier copies, and commits a page at a time. If it fails part way, the count is
 // of those added. A DryRun first finds a damaged file before anything is sent. Progress is not called.
-func (s *Store) ResendArchived(ctx context.Context, events iter.Seq2[archive.Event, error], r Resend) (total int, err error) {
+func (s *Store) ResendArchived(ctx context.Context, events iter.Seq2[Archived, error], r Resend) (total int, err error) {
 	if err := r.check(); err != nil {
 		return 0, err
 	}
@@ -54,7 +53,7 @@ func (s *Store) ResendArchived(ctx context.Context, events iter.Seq2[archive.Eve
 	return total, err
 }
 
-func (r Resend) matches(e archive.Event) bool {
+func (r Resend) matches(e Archived) bool {
 	return (r.Topic == "" || e.Topic == matchableTopic(r.Topic)) &&
 		(r.Key == "" || e.Key == r.Key) &&
 		(r.EventID == "" || e.ID == r.EventID) &&
@@ -74,7 +73,7 @@ type archivedPage struct {
 const maxArchivedBytes = 1 << 20
 
 // add checks an event, since a file may have been edited.
-func (p *archivedPage) add(e archive.Event) error {
+func (p *archivedPage) add(e Archived) error {
 	own := maps.Clone(e.Headers)
 	for _, name := range []string{HeaderResent, millrace.HeaderID, millrace.MetaKey, millrace.MetaTime, millrace.MetaPosition} {
 		delete(own, name)

@@ -1,4 +1,4 @@
-package store
+package outbox
 
 import (
 	"context"
@@ -74,7 +74,7 @@ func (s *Store) SequenceAltered(ctx context.Context) (altered bool, err error) {
 
 // Topics returns the broker's names, under a relay's Format, for the topics of the
 // latest 5,000 events and of the first 5,000 that are parked. An empty format is the schema's.
-func (s *Store) Topics(ctx context.Context, format eventlog.Format) ([]string, error) {
+func (s *Store) Topics(ctx context.Context, format Format) ([]string, error) {
 	format, err := eventlog.ParseFormat(format)
 	if err != nil {
 		return nil, err
