@@ -2,7 +2,7 @@
 // guarantee: a committed change always announces itself, and each announcement
 // takes effect once, in order.
 //
-// Package service runs all of it from one call. An event's way has four parts, which this
+// Package service runs all of it from one call. An event passes through four parts, which this
 // package's example puts together by hand:
 //
 //  1. [Migrate] creates the tables, as the service starts.

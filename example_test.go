@@ -80,8 +80,8 @@ func ExampleMigrate() {
 	// up to date: true
 }
 
-func ExampleMigrationSQL() {
-	script, err := millrace.MigrationSQL(millrace.MigrateConfig{Schema: "billing"})
+func ExampleMigrationFile() {
+	script, err := millrace.MigrationFile(millrace.MigrateConfig{Schema: "billing"}, millrace.ToolPsql, 0)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -17,9 +17,6 @@ const (
 	// MetaTime holds the time at which the event joined the outbox, in
 	// [TimeLayout]. For a record of another producer it is the record's timestamp.
 	MetaTime = wire.MetaTime // "_millrace_time"
-	// MetaRecordTime equals [MetaTime] if that is only a record's timestamp, which its
-	// producer may have set to anything.
-	MetaRecordTime = wire.MetaRecordTime
 	// MetaType holds the event's type, such as "order.placed".
 	MetaType = wire.MetaType // "_millrace_type"
 	// MetaVersion holds the version of the payload's schema, in decimal.

@@ -81,7 +81,7 @@ func TestAMigrationGivesWayToALiveService(t *testing.T) {
 				pool := newPool(t, db, func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol })
 				go func() { done <- migrate(t, pool, db.Schema) }()
 			case "printed":
-				script, err := millrace.MigrationSQL(cfg)
+				script, err := millrace.MigrationFile(cfg, millrace.ToolPsql, 0)
 				require.NoError(t, err)
 				go func() {
 					_, err := db.Pool.Exec(t.Context(), script)

@@ -22,9 +22,6 @@ const (
 	ToolGolangMigrate MigrationTool = "golang-migrate"
 )
 
-// MigrationSQL returns a script for psql that does what [Migrate] does.
-func MigrationSQL(cfg MigrateConfig) (string, error) { return MigrationFile(cfg, ToolPsql, 0) }
-
 // MigrationFile returns a file for a migration tool, with the migrations that follow
 // version after, or with all of them if that is 0. Its first line names the last version in it.
 // It skips what is already applied, and applies the rest whole or not at all.

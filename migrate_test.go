@@ -124,7 +124,7 @@ func TestMigrateRefusesBadSchemaNames(t *testing.T) {
 	db := testenv.EmptyDB(t)
 	for _, name := range []string{`a"b`, "a'b", "a;b", "a.b", "a b", "1st", "$migration$", "schéma", "a\x00", strings.Repeat("a", 64)} {
 		require.ErrorContains(t, migrate(t, db.Pool, name), "schema name", "%q", name)
-		_, err := millrace.MigrationSQL(millrace.MigrateConfig{Schema: name})
+		_, err := millrace.MigrationFile(millrace.MigrateConfig{Schema: name}, millrace.ToolPsql, 0)
 		require.ErrorContains(t, err, "schema name", "%q", name)
 	}
 }
@@ -151,7 +151,7 @@ func TestMigrateMakesNoSecondSchemaBesideOneInMixedCase(t *testing.T) {
 func TestPrintedSQLDoesWhatMigrateDoes(t *testing.T) {
 	t.Parallel()
 	db := testenv.EmptyDB(t)
-	script, err := millrace.MigrationSQL(millrace.MigrateConfig{Schema: db.Schema})
+	script, err := millrace.MigrationFile(millrace.MigrateConfig{Schema: db.Schema}, millrace.ToolPsql, 0)
 	require.NoError(t, err)
 	db.Exec(t, script)
 	requireMigrated(t, db)

@@ -12,18 +12,18 @@ import (
 	"github.com/millrace-go/millrace/saga"
 )
 
-// Config says what to look after. The zero value is ready to use.
+// Config names the schema. The zero value is ready to use.
 type Config struct {
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
 }
 
-// Admin looks after one schema. It is safe for concurrent use, and while relays
+// Admin reads and repairs one schema. It is safe for concurrent use, and while relays
 // and consumers run.
 type Admin struct {
 	// Outbox lists, retries and discards parked events, and sends retained events again.
 	Outbox *outbox.Store
-	// DeadLetters lists, retries and discards those of every consumer.
+	// DeadLetters lists, retries and discards the dead letters of every consumer.
 	DeadLetters *inbox.Store
 	// Sagas lists, resumes and aborts sagas.
 	Sagas *saga.Store

@@ -6,7 +6,7 @@
 // a person. [Admin.Doctor] looks further, at migrations, old transactions, the
 // sequence, topics and WAL mode. [Admin.Find] follows one event id or key.
 //
-// Repairs are on the fields of an [Admin], which are the types of the packages that
-// own the tables. They keep each key in order while relays and consumers run, and
-// only change rows: a running relay, consumer or orchestrator does the work.
+// The repairs of events and sagas are methods of the fields of an [Admin], which are the types of the
+// packages that own the tables. They keep each key in order while relays and consumers run, and only
+// change rows: a running relay, consumer or orchestrator does the work.
 package admin

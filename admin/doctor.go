@@ -38,7 +38,7 @@ func (cfg DoctorConfig) check() error {
 	)
 }
 
-// Broker describes topics.
+// Broker is what [Admin.Doctor] asks about topics. A *kafka.Publisher is one.
 type Broker interface {
 	// DescribeTopic fails only if the broker cannot be asked.
 	DescribeTopic(ctx context.Context, name string) (outbox.TopicInfo, error)

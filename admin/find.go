@@ -32,7 +32,7 @@ type Query struct {
 	Progress func(outbox.Reach)
 }
 
-// Trail is what a schema knows of an id or a key.
+// Trail is the result of a search: all that one schema holds for an event id, a key or a saga id.
 type Trail struct {
 	// Events are in the outbox, newest first.
 	Events []outbox.Found `json:"events"`

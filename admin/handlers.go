@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-go/millrace/internal/store"
 )
 
-// HandlerState is the first of these that holds for a handler.
+// HandlerState says what a handler is doing. If several states apply, it has the one that is listed first.
 type HandlerState string
 
 const (
@@ -44,7 +44,8 @@ const (
 // Handler is a consumer's handler on one topic, as its instances last reported.
 type Handler struct {
 	Consumer string `json:"consumer"`
-	// Name is its group's until its name is known. See middleware.Consumer.SubscriberFor.
+	// Name is the handler's name in the router, or its group's name until that is known. See
+	// middleware.Consumer.SubscriberFor.
 	Name string `json:"name"`
 	// StoredAs is the name on its claims and dead letters, which a rename does not change.
 	StoredAs string `json:"stored_as"`
@@ -72,9 +73,9 @@ type Handler struct {
 	Obstacle string `json:"obstacle,omitempty"`
 
 	PausedAt time.Time `json:"paused_at,omitzero"`
-	// RateLimit and Concurrency are zero for no limit.
-	RateLimit   float64 `json:"rate_limit"`
-	Concurrency int     `json:"concurrency"`
+	// RateLimit and ConcurrencyLimit are zero for no limit.
+	RateLimit        float64 `json:"rate_limit"`
+	ConcurrencyLimit int     `json:"concurrency_limit"`
 	// Replay is nil unless one is under way.
 	Replay *Replay `json:"replay,omitempty"`
 	// LastReplay is when its latest replay was asked for.
@@ -101,7 +102,7 @@ type Replay struct {
 // HandlerRef names a handler by its consumer and by any name that it has had.
 type HandlerRef struct{ Consumer, Name string }
 
-// Ref returns what names the handler.
+// Ref returns the reference that [Admin.Pause] and the other steering methods take.
 func (h Handler) Ref() HandlerRef { return HandlerRef{h.Consumer, h.Name} }
 
 // LagAge is LagSeconds as a duration.
@@ -113,7 +114,8 @@ func (a *Admin) Handlers(ctx context.Context) ([]Handler, error) {
 	return handlers, err
 }
 
-// Handler returns one handler. Of one that has been on several topics, it is the last seen.
+// Handler returns one handler. If it has run on several topics, the result is for the topic on which it
+// was last seen.
 func (a *Admin) Handler(ctx context.Context, ref HandlerRef) (Handler, error) {
 	handlers, _, err := a.findHandlers(ctx, ref)
 	if err != nil {
@@ -155,7 +157,7 @@ func newHandler(o *store.Overview, now time.Time) Handler {
 		Consumer: o.Consumer, Name: cmp.Or(o.Name, o.Group), StoredAs: o.StoredAs, Topic: o.Topic, Group: o.Group,
 		Instances: []string{}, SeenAt: o.StartedAt, LastSuccess: orZero(o.LastSuccessAt),
 		Retrying: o.Retrying, RetryingCapped: o.Retrying >= store.MaxRetrying, LastError: o.LastError,
-		PausedAt: orZero(o.PausedAt), RateLimit: o.Rate, Concurrency: o.Concurrency,
+		PausedAt: orZero(o.PausedAt), RateLimit: o.Rate, ConcurrencyLimit: o.Concurrency,
 		Replay: newReplay(o), LastReplay: orZero(o.Replay.RequestedAt), record: o.Record,
 	}
 	pausing, trailing := false, false

@@ -27,7 +27,8 @@ type Status struct {
 	Unowned []Unowned `json:"unowned,omitempty"`
 	// Sagas has every status, in the order of [saga.Statuses].
 	Sagas []SagaCount `json:"sagas"`
-	// OldestUnwatched is [saga.Store.Unwatched].
+	// OldestUnwatched is since when a saga has been due with no orchestrator running. See
+	// [saga.Store.Unwatched].
 	OldestUnwatched time.Time `json:"oldest_unwatched_saga_at,omitzero"`
 	Tables          []Table   `json:"tables"`
 }
@@ -40,8 +41,8 @@ func (s Status) Age(t time.Time) time.Duration {
 	return max(s.At.Sub(t), 0)
 }
 
-// Consumer is what a consumer has in the inbox. The consumers that have anything
-// there share 100,000 as the cap on their counts, and each has at least 1,000.
+// Consumer counts a consumer's messages in the inbox. Counting stops at the consumer's share of 100,000,
+// which is at least 1,000, and the count is then marked as capped.
 type Consumer struct {
 	Name string `json:"name"`
 	// Stored counts its stored messages, dead letters included.
@@ -49,11 +50,12 @@ type Consumer struct {
 	StoredCapped      bool  `json:"stored_capped"`
 	DeadLetters       int64 `json:"dead_letters"`
 	DeadLettersCapped bool  `json:"dead_letters_capped"`
-	// OldestHeld is when the oldest of them was stored. Its key has been held since.
+	// OldestHeld is when its oldest stored message was stored. Its key has been held since.
 	OldestHeld time.Time `json:"oldest_held_at,omitzero"`
 }
 
-// Unowned is stored messages that are kept under a name which no handler on record has.
+// Unowned names a handler that has stored messages but is not on record, as after it was renamed or
+// removed.
 type Unowned struct {
 	Consumer string    `json:"consumer"`
 	Handler  string    `json:"handler"`

@@ -17,11 +17,11 @@ import (
 var (
 	// ErrNoHandler is wrapped by the error for a handler that is not on record.
 	ErrNoHandler = errors.New("no such handler is on record")
-	// ErrRefused is wrapped by the error for a change to a handler that cannot be made safely, or at all.
-	ErrRefused = errors.New("nothing was changed")
+	// ErrCannotChange is wrapped by the error for a change to a handler that cannot be made safely, or at all.
+	ErrCannotChange = errors.New("nothing was changed")
 )
 
-// The bounds of [Admin.SetRate], in messages a second, and of [Admin.SetConcurrency].
+// The bounds of [Admin.SetRateLimit], in messages a second, and of [Admin.SetConcurrencyLimit].
 const (
 	minRate        = 0.001
 	maxRate        = 1e6
@@ -40,7 +40,7 @@ func (r HandlerRef) notFound() error {
 }
 
 func refused(format string, args ...any) error {
-	return fmt.Errorf("admin: %s; %w", fmt.Sprintf(format, args...), ErrRefused)
+	return fmt.Errorf("admin: %s; %w", fmt.Sprintf(format, args...), ErrCannotChange)
 }
 
 // commit makes a change that a failover must not take back.
@@ -73,9 +73,9 @@ func (a *Admin) Resume(ctx context.Context, ref HandlerRef) error {
 	return steer(ctx, a, ref, store.SetPaused, false)
 }
 
-// SetRate limits how many messages a second the handler starts on all its instances together,
+// SetRateLimit limits how many messages a second the handler starts on all its instances together,
 // further attempts included. Zero lifts the limit.
-func (a *Admin) SetRate(ctx context.Context, ref HandlerRef, perSecond float64) error {
+func (a *Admin) SetRateLimit(ctx context.Context, ref HandlerRef, perSecond float64) error {
 	inRange := perSecond >= minRate && perSecond <= maxRate // false for NaN
 	if perSecond != 0 && !inRange {
 		return refused("a rate is from %v to %s messages a second, or 0 for no limit", minRate, display.Number(int(maxRate)))
@@ -83,9 +83,9 @@ func (a *Admin) SetRate(ctx context.Context, ref HandlerRef, perSecond float64) 
 	return steer(ctx, a, ref, store.SetRate, perSecond)
 }
 
-// SetConcurrency limits how many messages or batches the handler runs at once on each
+// SetConcurrencyLimit limits how many messages or batches the handler runs at once on each
 // instance. Zero lifts the limit.
-func (a *Admin) SetConcurrency(ctx context.Context, ref HandlerRef, n int) error {
+func (a *Admin) SetConcurrencyLimit(ctx context.Context, ref HandlerRef, n int) error {
 	if n < 0 || n > maxConcurrency {
 		return refused("a concurrency is from 1 to %s, or 0 for no limit", display.Number(maxConcurrency))
 	}
@@ -154,7 +154,7 @@ func (a *Admin) replayable(ctx context.Context, ref HandlerRef, since time.Time)
 	return h, nil
 }
 
-// Await returns once the handler's pause and replay, if it has them, have taken hold.
+// Await waits until a pause or a replay of the handler is in effect on every instance.
 // After a pause, no live instance is running it. After a replay, no work from before it can
 // commit, even on an instance that is cut off. That needs a live instance, so give ctx a deadline.
 func (a *Admin) Await(ctx context.Context, ref HandlerRef) error {
@@ -163,7 +163,7 @@ func (a *Admin) Await(ctx context.Context, ref HandlerRef) error {
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(handlers, Handler.Changing) {
+		if !slices.ContainsFunc(handlers, Handler.changing) {
 			return nil
 		}
 		if !pause.For(ctx, 100*time.Millisecond) {
@@ -172,8 +172,8 @@ func (a *Admin) Await(ctx context.Context, ref HandlerRef) error {
 	}
 }
 
-// Changing reports whether a pause or a replay has yet to take hold. See [Admin.Await].
-func (h Handler) Changing() bool {
+// changing reports whether a pause or a replay has yet to take hold. See [Admin.Await].
+func (h Handler) changing() bool {
 	return h.State == HandlerPausing || h.Replay != nil && h.Replay.Preparing
 }
 

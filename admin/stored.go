@@ -47,7 +47,7 @@ func newStored(m store.Match) Stored {
 	return s
 }
 
-// State is where it stands, in words.
+// State describes the message's state for a person to read.
 func (s Stored) State() string {
 	switch {
 	case s.Dead:

@@ -28,7 +28,8 @@ type Message struct {
 	Headers map[string]string
 	// Payload is nil for a tombstone.
 	Payload []byte
-	// Unwrapped is set by an [Identifier] that has taken Payload out of its envelope.
+	// Unwrapped is set by an [Identifier] that has taken Payload out of its envelope, so that Decode does not
+	// do so again.
 	Unwrapped bool
 }
 

@@ -32,7 +32,7 @@ type Config struct {
 // claims in the background as it is used.
 type Claims struct{ consumer *store.Consumer }
 
-// New returns the claims of one consumer.
+// New returns a Claims for one consumer.
 func New(pool *pgxpool.Pool, cfg Config) (*Claims, error) {
 	if pool == nil {
 		return nil, errors.New("dedup: the pool is nil")

@@ -10,8 +10,8 @@ import (
 )
 
 // Retry gives the matching dead letters a new set of attempts, and returns how many
-// there were. Each runs before the messages behind it. One that was too old to be
-// told from a repeat is taken to be new.
+// there were. Each runs before the messages behind it. A message that became a dead letter because it is
+// older than the consumer's claims is handled as a new event.
 func (s *Store) Retry(ctx context.Context, filter Filter) (int, error) {
 	selected, err := s.Select(ctx, filter)
 	if err != nil {

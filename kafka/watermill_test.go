@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace-go/millrace"
 	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka"
 )
 
@@ -91,9 +92,9 @@ func TestWeReadWatermillKafkasMessages(t *testing.T) {
 	_, messages := sharedBroker(t).subscribe(topic, kafka.SubscriberConfig{})
 	got := await(t, messages)
 	require.WithinDuration(t, time.Now(), millrace.Time(got), time.Minute)
-	require.Equal(t, got.Metadata[millrace.MetaTime], got.Metadata[millrace.MetaRecordTime], "the time is only the record's")
+	require.Equal(t, got.Metadata[millrace.MetaTime], got.Metadata[wire.MetaRecordTime], "the time is only the record's")
 	delete(got.Metadata, millrace.MetaTime)
-	delete(got.Metadata, millrace.MetaRecordTime)
+	delete(got.Metadata, wire.MetaRecordTime)
 	delete(got.Metadata, millrace.MetaPosition)
 	require.True(t, sent.Equals(got), "got %+v", got)
 }

@@ -22,9 +22,8 @@ import (
 
 // Config describes a consumer. Only Consumer is required.
 type Config struct {
-	// Consumer names the service. Claims and stored messages are kept under it and
-	// under the name that each handler has in the router, so neither may change
-	// without moving them.
+	// Consumer names the service. Claims and stored messages are kept under it and under each handler's name
+	// in the router. Never change it. To rename a handler, see admin.Admin.Rename.
 	Consumer string
 	// Schema is the PostgreSQL schema, millrace.DefaultSchema if empty.
 	Schema string
@@ -43,7 +42,7 @@ type Config struct {
 	// Inbox says how failed messages are tried again.
 	Inbox inbox.Policy
 	// DisableInbox returns a handler's error to the router, for the subscriber to
-	// redeliver the message. It is then not needed to wrap the subscriber.
+	// redeliver the message. The subscriber then need not be wrapped.
 	DisableInbox bool
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger

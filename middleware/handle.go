@@ -34,8 +34,8 @@ const sharedGroupSize = 128
 // others run again. It suits handlers that are quick and use only the database.
 func Shared() HandleOption { return HandleOption{groupSize: sharedGroupSize} }
 
-// Handle returns a Watermill handler that runs fn at most once to success for each
-// event. The transaction commits if fn returns nil, and rolls back if it returns
+// Handle returns a Watermill handler that has fn take effect once for each event. fn may run several
+// times, but only one run commits. The transaction commits if fn returns nil, and rolls back if it returns
 // an error or panics. Each attempt gets a new transaction and a new copy of the
 // message.
 //

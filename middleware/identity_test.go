@@ -16,6 +16,7 @@ import (
 	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/internal/store"
 	"github.com/millrace-go/millrace/internal/testenv"
+	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -87,7 +88,7 @@ func TestTwoAccountsWebhooksWithOneIDAreNotTakenForOne(t *testing.T) {
 func record(id string, partition, offset int, stamp time.Time) *message.Message {
 	m := msg(id, id)
 	m.Metadata[millrace.MetaTime] = stamp.UTC().Format(millrace.TimeLayout)
-	m.Metadata[millrace.MetaRecordTime] = m.Metadata[millrace.MetaTime]
+	m.Metadata[wire.MetaRecordTime] = m.Metadata[millrace.MetaTime]
 	m.Metadata[millrace.MetaPosition] = fmt.Sprint("orders/", partition, "/", offset)
 	return m
 }

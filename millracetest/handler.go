@@ -24,8 +24,9 @@ const (
 	sideBySide = 5
 )
 
-// CheckHandler has each message take effect through the middleware, by the worst
-// road. T is pgx.Tx or *sql.Tx, and [Message] makes a message with a key and a type.
+// CheckHandler runs each message through the real middleware, with a rollback, concurrent copies and a
+// lost ack, and fails the test unless it takes effect exactly once. T is pgx.Tx or *sql.Tx, and [Message]
+// makes a message with a key and a type.
 //
 //  1. The handler runs, and its transaction fails just before the commit. The test
 //     ends if any table has changed or anything has reached the broker.

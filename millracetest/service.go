@@ -28,7 +28,8 @@ type Served struct {
 }
 
 // Serve runs a whole service, relay included, on the test's database and broker until the test ends.
-// add gives it its handlers and routes. Topics that it consumes are created. Several services can run in one Env.
+// add registers the service's handlers and routes. Topics that it consumes are created. Several services
+// can run in one Env.
 //
 // Serve replaces cfg's database, schema, brokers and addresses, and leaves signals alone.
 func (e *Env) Serve(cfg service.Config, add func(*service.Service) error) Served {

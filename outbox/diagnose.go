@@ -23,7 +23,7 @@ type OpenWriter struct {
 	Started time.Time
 }
 
-// OpenWriters returns at most 100 of them, oldest first.
+// OpenWriters returns up to 100 open transactions that have added events, oldest first.
 func (s *Store) OpenWriters(ctx context.Context) ([]OpenWriter, error) {
 	var writers []OpenWriter
 	b := s.schema.Snapshot()

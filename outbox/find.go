@@ -63,7 +63,7 @@ type Reach struct {
 	BackTo time.Time `json:"back_to,omitzero"`
 	// Next is zero if it came to the start of the log.
 	Next int64 `json:"next,omitempty"`
-	// Partial: there are more parked or delayed events than it read or returned.
+	// Partial says that there are more parked or delayed events than it read or returned.
 	Partial bool `json:"partial"`
 }
 
@@ -73,8 +73,8 @@ const (
 	nearRows = 20_000
 )
 
-// Find reads at most 100,000 events each of the log, the parked and the delayed, and
-// returns at most 50 of each, newest first.
+// Find returns the events that match a search. It reads at most 100,000 events each of the log, the
+// parked and the delayed, and returns at most 50 of each, newest first.
 func (s *Store) Find(ctx context.Context, search Search) ([]Found, Reach, error) {
 	terms := []string{}
 	for _, term := range search.Terms {

@@ -36,10 +36,9 @@ type RelayConfig struct {
 	// or about 4 MB at a time. They are deleted once it returns nil. After an error or a crash it gets
 	// them again. The schema remembers that it is archived: a relay without an Archive then deletes nothing.
 	Archive func(ctx context.Context, events []Archived) error
-	// StopArchiving makes the schema forget that, so that events are deleted unarchived again.
+	// StopArchiving ends a schema's archiving, so that old events are deleted without it.
 	StopArchiving bool
-	// Lease is how long a standby waits for a leader that has died without a
-	// word; 10 seconds if zero.
+	// Lease is how long a standby waits for a leader that has died; 10 seconds if zero.
 	Lease time.Duration
 	// DrainTimeout is how long Run waits, once its context ends, for the
 	// broker to acknowledge what is on its way; 5 seconds if zero. What is still
@@ -122,7 +121,7 @@ func (r *Relay) Flush(ctx context.Context) error {
 	return nil
 }
 
-// State may be called at any time, and does not wait.
+// State returns what the relay is doing. It may be called at any time, and does not wait.
 func (r *Relay) State() RelayState { return RelayState(r.relay.State()) }
 
 // RelayState is what a [Relay] is doing.

@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
-// ResendArchived is [Store.Resend] for events from an archive, such as those of outbox.ReadArchive.
+// ResendArchived is [Store.Resend] for events from an archive, such as those of [ReadArchive].
 // It leaves out earlier copies, and commits a page at a time. If it fails part way, the count is
 // of those added. A DryRun first finds a damaged file before anything is sent. Progress is not called.
 func (s *Store) ResendArchived(ctx context.Context, events iter.Seq2[Archived, error], r Resend) (total int, err error) {

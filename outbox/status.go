@@ -23,7 +23,7 @@ type Status struct {
 	// OldestPending is when the first of them joined the log.
 	OldestPending time.Time `json:"oldest_pending_at,omitzero"`
 
-	// Parked counts the events that the broker refused and those behind them.
+	// Parked counts the events that the broker refused or whose partition is down, and those behind them.
 	// It and the next two counts stop at 50,000, and then say that they are capped.
 	Parked       int64     `json:"parked"`
 	ParkedCapped bool      `json:"parked_capped"`
@@ -60,7 +60,7 @@ const (
 	gapsUpTo  = 1000
 )
 
-// Status reads a bounded number of rows, however many there are.
+// Status returns the backlog and the leader. It reads a bounded number of rows, however many there are.
 func (s *Store) Status(ctx context.Context) (Status, error) {
 	var st Status
 	var gap, parked, overdue *time.Time

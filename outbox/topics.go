@@ -18,7 +18,7 @@ type KeyLayout struct {
 	Partitions int    `json:"key_partitions"`
 }
 
-// KeyLayouts returns those of all topics that a relay has sent to, by name.
+// KeyLayouts returns the layout of each topic that a relay has sent to, sorted by topic.
 func (s *Store) KeyLayouts(ctx context.Context) ([]KeyLayout, error) {
 	var layouts []KeyLayout
 	b := s.schema.Snapshot()
@@ -37,7 +37,8 @@ func (s *Store) KeyLayouts(ctx context.Context) ([]KeyLayout, error) {
 // KeyMove spreads a topic's keys over more partitions.
 type KeyMove struct {
 	Topic string
-	// From is how many partitions take keys if no relay has recorded that. To is how many are to.
+	// To is how many partitions are to take keys. From is how many take them now, and is used only if no relay
+	// has recorded that.
 	From, To int
 	// Prepare, if set, is called once the keys are sure to stay where they are. It may add the partitions.
 	Prepare func(ctx context.Context) error

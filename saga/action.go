@@ -16,16 +16,17 @@ import (
 type Command[Req, Res any] struct {
 	Name  string
 	Topic string
-	// Codec is that of requests and results; JSON if nil. A [None] needs none.
+	// Codec encodes requests and results; JSON if nil. A [None] needs none.
 	Codec codec.Codec
-	// ResultCodec, if set, is that of results.
+	// ResultCodec, if set, encodes results in place of Codec.
 	ResultCodec codec.Codec
 }
 
 // None is the result of a command that has none.
 type None = struct{}
 
-// Action is made by [Send], [Call], [Local], [Await], [Sleep] or [SleepUntil].
+// Action is what a [Step] does or undoes. It is made by [Send], [Call], [Local], [Await], [Sleep] or
+// [SleepUntil].
 type Action[D any] struct{ action *action }
 
 // action is an Action that works on JSON. It has one of request, run, signal and sleep.

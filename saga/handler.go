@@ -6,7 +6,8 @@ import (
 	"reflect"
 )
 
-// Handler is made by [Handle], [HandleCall] or [HandleUndo].
+// Handler carries out one command in a [Participant]. It is made by [Handle], [HandleCall] or
+// [HandleUndo].
 type Handler struct {
 	route
 	topic string
@@ -40,9 +41,9 @@ type route struct {
 	undo    bool
 }
 
-// Handle has fn carry out a command that has no result, at most once to success for
-// each step of each saga. Its writes and the reply commit together. If it returns
-// [Reject] they are rolled back and the saga is told; any other error is tried again.
+// Handle has fn carry out a command that has no result. It takes effect once for each step of each
+// saga. Its writes and the reply commit together. If it returns [Reject] they are rolled back and the
+// saga is told; any other error is tried again.
 //
 // T is pgx.Tx, which takes its connection at its first statement, so a call to another
 // service that comes before that holds none. For [NewParticipantSQL], T is *sql.Tx, or
@@ -75,8 +76,8 @@ type PastAction struct {
 	IdempotencyKey string
 }
 
-// HandleUndo has fn carry out a command that is some step's Undo, at most once to
-// success. It runs whether or not the action did, so look at action.Committed.
+// HandleUndo has fn carry out a command that is some step's Undo. It takes effect once. It runs whether or
+// not the action did, so look at action.Committed.
 func HandleUndo[Req, Res, T any](cmd Command[Req, Res], fn func(ctx context.Context, tx T, req Req, action PastAction) error) Handler {
 	return newHandler(cmd, true, fn != nil, func(ctx context.Context, tx T, req Req, action PastAction, _ string) ([]byte, error) {
 		return nil, fn(ctx, tx, req, action)

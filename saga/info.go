@@ -96,13 +96,13 @@ type Info struct {
 	Current string   `json:"current,omitempty"`
 	// Parallel has the steps of Current's All, if it has one.
 	Parallel []StepInfo `json:"parallel,omitempty"`
-	// Signals are those that it would take now, in the order of their names.
+	// Signals are the names of the signals that the saga would accept now, sorted.
 	Signals []string `json:"signals,omitempty"`
 	// Problem is why it is stuck or waiting, or why the last attempt failed.
 	Problem string `json:"problem,omitempty"`
 	// CanAbort says whether [Store.Abort] would turn it back.
 	CanAbort bool `json:"can_abort"`
-	// Requested: an abort or a resume has yet to be acted on by an orchestrator.
+	// Requested says that an abort or a resume has yet to be acted on by an orchestrator.
 	Requested bool `json:"requested,omitempty"`
 	// Ignored counts late and repeated replies, and deadlines that a reply had beaten.
 	Ignored int `json:"ignored"`

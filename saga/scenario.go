@@ -43,7 +43,8 @@ func NewScenario[D any](t TestingT, definition Definition[D], data D) *Scenario[
 	return s.rest()
 }
 
-// Succeed has a step take effect. A [Call] gets the zero result; give it another with [Reply].
+// Succeed has a step succeed. A local action's function is not called; see [Scenario.Run]. A [Call] gets
+// the zero result; give it another with [Reply].
 func (s *Scenario[D]) Succeed(step string) *Scenario[D] {
 	s.t.Helper()
 	return s.conclude(s.expect(step, doing), nil, nil)

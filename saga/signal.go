@@ -24,7 +24,7 @@ const MaxSignalBytes = 100_000
 // is stored as JSON.
 type Signal[S any] struct{ Name string }
 
-// Sagas is an [*Orchestrator] or a [*Store].
+// Sagas is where [Signal.Send] finds a saga. It is an [*Orchestrator] or a [*Store].
 type Sagas interface{ store() *Store }
 
 func (s *Store) store() *Store { return s }

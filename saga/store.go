@@ -30,7 +30,7 @@ type Store struct {
 	schema pg.Schema
 }
 
-// NewStore returns that of a schema, millrace.DefaultSchema if it is empty.
+// NewStore returns the store of a schema, millrace.DefaultSchema if it is empty.
 func NewStore(pool *pgxpool.Pool, schema string) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("saga: the pool is nil")

@@ -44,9 +44,9 @@ type Config struct {
 	// Kafka configures the publisher, and gives subscribers their Brokers, TLS, SASL and ClientID. Without
 	// Brokers, these come from KAFKA_BROKERS and the other variables, unless they are set here.
 	Kafka kafka.PublisherConfig
-	// Consumer configures the handlers. The service sets its Consumer, Schema and Logger.
+	// Consumer configures the handlers. The service sets its Consumer and Schema.
 	Consumer middleware.Config
-	// Relay configures the relay. The service sets its Schema and Logger.
+	// Relay configures the relay. The service sets its Schema.
 	Relay outbox.RelayConfig
 
 	// Subscriber makes each handler's subscriber, in place of kafka.NewSubscriber(cfg). It can

@@ -26,17 +26,18 @@ func (s *Of[T]) Handle(name, topic string, fn func(ctx context.Context, tx T, ms
 	s.handle(name, topic, s.consumer.Handle(fn, options...), checkGiven(fn != nil))
 }
 
-// HandleLazy is [Of.Handle] with [middleware.Consumer.HandleLazy].
+// HandleLazy is [Of.Handle] for a function that begins its transaction when it needs it. See
+// [middleware.Consumer.HandleLazy].
 func (s *Of[T]) HandleLazy(name, topic string, fn func(ctx context.Context, begin func() (T, error), msg *message.Message) error) {
 	s.handle(name, topic, s.consumer.HandleLazy(fn), checkGiven(fn != nil))
 }
 
-// HandleBatch is [Of.Handle] with [middleware.Consumer.HandleBatch].
+// HandleBatch is [Of.Handle] for many messages in one transaction. See [middleware.Consumer.HandleBatch].
 func (s *Of[T]) HandleBatch(name, topic string, cfg middleware.BatchConfig, fn func(ctx context.Context, tx T, msgs []*message.Message) error) {
 	s.handle(name, topic, s.consumer.HandleBatch(cfg, fn), checkGiven(fn != nil))
 }
 
-// HandleTyped is [Of.Handle] with the function that [typed.Handler] returns.
+// HandleTyped is [Of.Handle] with a function for each event type, made by [typed.On].
 func (s *Of[T]) HandleTyped(name, topic string, cfg typed.Config, routes ...typed.Route[T]) {
 	fn, err := typed.Handler(cfg, routes...)
 	s.handle(name, topic, s.consumer.Handle(fn), err)
@@ -88,8 +89,9 @@ func catchSecondName(register func()) (err error) {
 	return nil
 }
 
-// Orchestrator adds an orchestrator of the definitions, and returns it for starting sagas.
-// The service sets cfg's Consumer and Schema. Inbox and Logger are the service's unless they are set.
+// Orchestrator adds an orchestrator of the definitions, and returns it for starting sagas. List its
+// ReplyTopic in [Config.Topics] to have that topic created. The service sets cfg's Consumer and
+// Schema. Inbox and Logger are the service's unless they are set.
 func (s *Of[T]) Orchestrator(cfg saga.OrchestratorConfig, definitions ...saga.AnyDefinition) (*saga.Orchestrator, error) {
 	if err := s.fillSagaConfig(&cfg.Consumer, &cfg.Schema, &cfg.Inbox); err != nil {
 		return nil, fmt.Errorf("service: orchestrator: %w", err)

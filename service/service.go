@@ -23,8 +23,9 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-// Of is a service whose handlers get transactions of type T. Add to it from one goroutine,
-// and then call [Of.Run], which reports the mistakes in what was added.
+// Of is a service whose handlers get transactions of type T. [New] returns one as a [Service], and
+// [NewSQL] as a [SQL]. Add to it from one goroutine, and then call [Of.Run], which reports the
+// mistakes in what was added.
 type Of[T any] struct {
 	cfg Config
 	db  database[T]
@@ -162,8 +163,8 @@ func (s *Of[T]) closePool() {
 	}
 }
 
-// InTx runs fn in a transaction, which commits if fn returns nil. It is for work that no
-// message or request with a key started.
+// InTx runs fn in a transaction, which commits if fn returns nil. Use it outside handlers and idempotent
+// routes, which are given a transaction.
 func (s *Of[T]) InTx(ctx context.Context, fn func(ctx context.Context, tx T) error) error {
 	ctx = cause.WithSchema(ctx, s.cfg.Schema)
 	return s.db.inTx(ctx, func(tx T) error { return fn(ctx, tx) })
@@ -182,7 +183,7 @@ func (s *Of[T]) Pool() *pgxpool.Pool { return s.pool }
 // Router returns the Watermill router, for middleware and for handlers of your own.
 func (s *Of[T]) Router() *message.Router { return s.router }
 
-// Consumer returns what wraps the service's handlers, for wrapping your own.
+// Consumer returns the service's consumer, for wrapping the handlers that you add to [Of.Router] yourself.
 func (s *Of[T]) Consumer() *middleware.Consumer[T] { return s.consumer }
 
 // Publisher returns the publisher that the relay uses. What it is given does not pass through

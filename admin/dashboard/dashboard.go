@@ -217,7 +217,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, admin.ErrNotStored), errors.Is(err, inbox.ErrNotFound), errors.Is(err, outbox.ErrNotFound), errors.Is(err, saga.ErrNotFound), errors.Is(err, admin.ErrNoHandler):
 		return http.StatusNotFound
-	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight), errors.Is(err, admin.ErrRefused):
+	case errors.Is(err, saga.ErrTooLate), errors.Is(err, outbox.ErrInFlight), errors.Is(err, admin.ErrCannotChange):
 		return http.StatusConflict
 	}
 	return http.StatusInternalServerError

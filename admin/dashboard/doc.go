@@ -1,5 +1,5 @@
-// Package dashboard serves package admin as web pages: the backlog over time,
-// consumers, parked events, dead letters, sagas and a search, for one schema or several.
+// Package dashboard serves package admin as web pages: the backlog over time, handlers, parked events,
+// dead letters, sagas and a search, for one schema or several.
 //
 // A [Dashboard] is an [net/http.Handler]. It ignores the request's path and links only
 // by query, so it works under any prefix, stripped or not. Its pages, styles and one

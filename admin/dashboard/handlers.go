@@ -79,10 +79,10 @@ func limitHandler(ctx context.Context, a *admin.Admin, ref admin.HandlerRef, for
 	if rateErr != nil || concurrencyErr != nil {
 		return refusal{http.StatusBadRequest, "The rate must be a number, and the concurrency a whole number up to 65,535. Leave one empty for no limit."}
 	}
-	if err := a.SetRate(ctx, ref, rate); err != nil {
+	if err := a.SetRateLimit(ctx, ref, rate); err != nil {
 		return err
 	}
-	return a.SetConcurrency(ctx, ref, int(concurrency))
+	return a.SetConcurrencyLimit(ctx, ref, int(concurrency))
 }
 
 // replaySince reads a time in UTC, as a browser's field gives it. It is zero if there is none.

@@ -38,7 +38,7 @@ func TestAHandlerIsSeenAndSteered(t *testing.T) {
 	require.Zero(t, handler().PausedAt)
 	s.do(http.MethodPost, "?view=limit-handler&rate=fast"+which, http.StatusBadRequest)
 	require.Contains(t, s.do(http.MethodPost, "?view=limit-handler&rate=+2.5&concurrency=4"+which, http.StatusOK), "limited to 2.5/s")
-	require.Equal(t, 4, handler().Concurrency)
+	require.Equal(t, 4, handler().ConcurrencyLimit)
 
 	s.do(http.MethodPost, "?view=replay-handler"+which, http.StatusConflict)
 	question := s.get("?view=replay-handler&since=2020-01-31T09:00" + which)

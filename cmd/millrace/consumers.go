@@ -133,8 +133,8 @@ func limits(h admin.Handler) string {
 	if h.RateLimit > 0 {
 		set = append(set, strconv.FormatFloat(h.RateLimit, 'f', -1, 64)+"/s in all")
 	}
-	if h.Concurrency > 0 {
-		set = append(set, fmt.Sprint(h.Concurrency, " at once on each instance"))
+	if h.ConcurrencyLimit > 0 {
+		set = append(set, fmt.Sprint(h.ConcurrencyLimit, " at once on each instance"))
 	}
 	if set == nil {
 		return "none"

@@ -101,10 +101,10 @@ func limitCommand() *cobra.Command {
 			return usagef("give --rate, --concurrency or both; 0 lifts a limit")
 		}
 		if setRate {
-			err = op.SetRate(ctx, ref, rate)
+			err = op.SetRateLimit(ctx, ref, rate)
 		}
 		if setConcurrency && err == nil {
-			err = op.SetConcurrency(ctx, ref, concurrency)
+			err = op.SetConcurrencyLimit(ctx, ref, concurrency)
 		}
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ func TestFlagsOverrideTheEnvironment(t *testing.T) {
 
 func TestMigratePrintNeedsNoDatabase(t *testing.T) {
 	t.Parallel()
-	want, err := millrace.MigrationSQL(millrace.MigrateConfig{Schema: "orders"})
+	want, err := millrace.MigrationFile(millrace.MigrateConfig{Schema: "orders"}, millrace.ToolPsql, 0)
 	require.NoError(t, err)
 	require.Equal(t, want, start(t, nil, "migrate", "--print", "--schema", "orders").requireExit(t, 0).stdout.String())
 }

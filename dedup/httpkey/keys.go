@@ -112,7 +112,7 @@ func newKeys[T any](db pg.DB, cfg Config) (*Keys[T], error) {
 	return &Keys[T]{c}, nil
 }
 
-// Handle returns a handler that runs fn at most once to success for each key.
+// Handle returns a handler that has fn take effect once for each key.
 //
 // If fn returns nil, tx commits along with what fn wrote to w, and that is then
 // sent. If fn returns an error, panics, or answers 5xx, 408 or 429, tx rolls back

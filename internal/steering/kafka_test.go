@@ -93,7 +93,7 @@ func TestAReplayTakesEffectOnceMoreInOrderThoughItsInstancesChange(t *testing.T)
 	r.until(totals, func(h admin.Handler) bool {
 		return h.State == admin.HandlerReplaying && h.Replay.Done > 0 && h.Replay.Done < 200
 	})
-	require.ErrorIs(t, r.Replay(t.Context(), totals, time.Now().Add(-time.Second)), admin.ErrRefused, "it would cut this one short")
+	require.ErrorIs(t, r.Replay(t.Context(), totals, time.Now().Add(-time.Second)), admin.ErrCannotChange, "it would cut this one short")
 
 	go stopFirst()
 	stopSecond()

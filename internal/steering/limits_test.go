@@ -28,14 +28,14 @@ func (r *rig) limited(rate float64, concurrency int) {
 	stop := r.start(setup{})
 	r.until(totals, instances(1))
 	stop()
-	require.NoError(r.t, r.SetRate(r.t.Context(), totals, rate))
-	require.NoError(r.t, r.SetConcurrency(r.t.Context(), totals, concurrency))
+	require.NoError(r.t, r.SetRateLimit(r.t.Context(), totals, rate))
+	require.NoError(r.t, r.SetConcurrencyLimit(r.t.Context(), totals, concurrency))
 }
 
 func TestInstancesShareOneRateInKeyOrder(t *testing.T) {
 	r := newRig(t)
 	r.limited(40, 0)
-	require.ErrorIs(t, r.SetRate(t.Context(), totals, math.NaN()), admin.ErrRefused)
+	require.ErrorIs(t, r.SetRateLimit(t.Context(), totals, math.NaN()), admin.ErrCannotChange)
 	var first, second atomic.Int64
 	for _, calls := range []*atomic.Int64{&first, &second} {
 		r.start(setup{before: func(context.Context, int) error { calls.Add(1); return nil }})
@@ -46,7 +46,7 @@ func TestInstancesShareOneRateInKeyOrder(t *testing.T) {
 	// A slow machine only makes this bound easier to keep.
 	require.LessOrEqual(t, float64(first.Load()+second.Load()), 40*time.Since(started).Seconds()+4)
 
-	require.NoError(t, r.SetRate(t.Context(), totals, 0))
+	require.NoError(t, r.SetRateLimit(t.Context(), totals, 0))
 	r.requireEffects(0)
 }
 
@@ -66,7 +66,7 @@ func TestNoMoreMessagesRunAtOnceThanTheLimit(t *testing.T) {
 	r.until(totals, func(h admin.Handler) bool { return h.State == admin.HandlerPausing && lag(keys)(h) })
 	require.EqualValues(t, 2, running.Load())
 
-	require.NoError(t, r.SetConcurrency(t.Context(), totals, 0))
+	require.NoError(t, r.SetConcurrencyLimit(t.Context(), totals, 0))
 	r.resume()
 	require.Eventually(t, func() bool { return running.Load() == keys }, patience, time.Millisecond)
 	close(release)

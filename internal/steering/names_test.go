@@ -74,7 +74,7 @@ func TestRenameCarriesAHandlerToANewNameAndGroup(t *testing.T) {
 	r.strand()
 	require.ErrorIs(t, r.Rename(t.Context(), sums, "other"), admin.ErrNoHandler)
 	r.Exec(t, `INSERT INTO {schema}.processed_events (consumer, handler, event_id) VALUES ('reports', 'other', '1')`)
-	require.ErrorIs(t, r.Rename(t.Context(), totals, "other"), admin.ErrRefused)
+	require.ErrorIs(t, r.Rename(t.Context(), totals, "other"), admin.ErrCannotChange)
 	require.NoError(t, r.Rename(t.Context(), totals, sums.Name))
 	r.publish(keys)
 	r.start(setup{name: sums.Name, group: "-sums"})
