@@ -60,6 +60,17 @@ func (b browser) load(step chromedp.Action[chromedp.Void]) {
 	require.EqualValues(b.t, 200, response.Status)
 }
 
+// click follows a link or a button to another page.
+func (b browser) click(selector string) {
+	b.t.Helper()
+	b.load(chromedp.Click(chromedp.CSS(selector)))
+}
+
+func (b browser) search(text string) {
+	b.t.Helper()
+	b.load(chromedp.SendKeys(chromedp.CSS(`input[name=q]`), text+"\r"))
+}
+
 func read[T any](b browser, action chromedp.Action[T]) T {
 	b.t.Helper()
 	value, err := chromedp.Run(b.ctx, action)
@@ -86,22 +97,22 @@ func TestBrowserFindsADeadLetterAndRetriesIt(t *testing.T) {
 
 	b.load(chromedp.Navigate(s.entry))
 	require.Contains(t, b.text(".findings"), "billing has 2 dead letters")
-	b.load(chromedp.SendKeys(chromedp.CSS(`input[name=q]`), "order-7\r"))
+	b.search("order-7")
 	require.Contains(t, b.text("#inbox"), "waits behind #1")
-	b.load(chromedp.Click(chromedp.CSS(`#inbox .why a`)))
+	b.click(`#inbox .why a`)
 	require.Equal(t, `cannot charge {"cents":1200}`, b.text("#error"))
 	require.Equal(t, "{\n  \"cents\": 1200\n}", b.text("#payload"))
 
 	s.Mend()
-	b.load(chromedp.Click(chromedp.CSS(`#retry`)))
+	b.click(`#retry`)
 	require.Contains(t, b.text("[role=status]"), "Retrying 1 dead letter.")
 	b.await(`!!document.querySelector("#handled") && !document.querySelector("#inbox")`)
 	s.AwaitHandled("m1", "m2")
 
-	b.load(chromedp.Click(chromedp.CSS(`nav a[href*=dead-letters]`)))
-	b.load(chromedp.Click(chromedp.CSS(`td.lead a`)))
-	b.load(chromedp.Click(chromedp.CSS(`#discard`)))
-	b.load(chromedp.Click(chromedp.CSS(`#confirm`)))
+	b.click(`nav a[href*=dead-letters]`)
+	b.click(`td.lead a`)
+	b.click(`#discard`)
+	b.click(`#confirm`)
 	require.Equal(t, "There are no dead letters.", b.text(".empty"))
 	s.AwaitHandled("m1", "m2")
 }

@@ -3,6 +3,7 @@
 package browser_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
@@ -16,6 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace-go/millrace/admin/dashboard"
+	"github.com/millrace-go/millrace/internal/scene"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 func (b browser) run(script string) {
@@ -48,6 +51,22 @@ func TestBrowserRefreshesAListOrSaysThatItIsPaused(t *testing.T) {
 	b.run(`getSelection().removeAllRanges()`)
 	b.refreshNow()
 	b.await(`document.querySelector("#paused").hidden && document.querySelector(".position").textContent === "1–3 of 3"`)
+}
+
+func TestBrowserWarnsOfABacklogUnderALeadingRelay(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.BeforeSend = func(context.Context, outbox.Record) { <-t.Context().Done() } // the broker does not answer
+	s.Relay()
+	b := newBrowser(t)
+	b.load(chromedp.Navigate(s.entry))
+	require.Contains(t, b.text("main"), "Nothing is stuck")
+
+	s.Add(outbox.Event{Topic: scene.Orders})
+	s.Exec(t, `UPDATE {schema}.outbox SET created_at = now() - interval '90 seconds'`)
+	b.refreshNow()
+	b.await(`!document.querySelector("main").textContent.includes("Nothing is stuck")`)
+	require.Contains(t, b.text(".findings"), "pending")
 }
 
 func TestBrowserRecoversFromAnErrorPage(t *testing.T) {
@@ -83,7 +102,7 @@ func TestBrowserRepairsOnceBehindATLSProxyDespiteADoubleClick(t *testing.T) {
 	require.Contains(t, b.text(".subject"), "order-7")
 	b.load(chromedp.DoubleClick(chromedp.CSS(`#confirm`)))
 	require.Contains(t, b.text("[role=status]"), "Discarded 1 dead letter.")
-	b.load(chromedp.SendKeys(chromedp.CSS(`input[name=q]`), "m1\r"))
+	b.search("m1")
 	require.Contains(t, b.text("#discarded"), "ann")
 	require.Equal(t, "https:/tools/ops/millrace", read(b, chromedp.Evaluate[string](`location.protocol + location.pathname`)))
 }
