@@ -132,7 +132,7 @@ func (s Status) consumers() (found []Finding) {
 			found = append(found, Finding{
 				Check: "dead-letters", Subject: c.Name, Level: Problem,
 				Summary: fmt.Sprintf("%s has %s", name, display.Noun(display.Capped(c.DeadLetters, c.DeadLettersCapped), "dead letter")),
-				Cause:   "A message ran out of attempts, and holds back its key.",
+				Cause:   "A message failed permanently or ran out of attempts, and holds back its key.",
 				Remedy:  "`millrace dead-letters list --consumer " + display.Shell(c.Name) + "` shows why. Mend that and retry, or discard.",
 			})
 		case held >= heldAfter:

@@ -55,13 +55,8 @@ func Example() {
 }
 
 func ExampleShared() {
-	pool, drop := testenv.ExampleDB(stockTable)
+	pool, router, sub, once, drop := newConsumer(stockTable)
 	defer drop()
-	router, sub := newRouter()
-	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
-	if err != nil {
-		log.Fatal(err)
-	}
 	reserve := func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
 		_, err := tx.Exec(ctx, "UPDATE stock SET reserved = reserved + 1 WHERE sku = $1", string(msg.Payload))
 		return err
@@ -108,13 +103,8 @@ func ExampleConsumer_HandleLazy() {
 }
 
 func ExampleHandler() {
-	pool, drop := testenv.ExampleDB(stockTable)
+	pool, router, sub, once, drop := newConsumer(stockTable)
 	defer drop()
-	router, sub := newRouter()
-	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
-	if err != nil {
-		log.Fatal(err)
-	}
 
 	router.AddMiddleware(once.Middleware)
 	router.AddHandler("reserve", "orders", once.Subscriber(sub), "reserved", nil, middleware.Handler(
@@ -132,13 +122,8 @@ func ExampleHandler() {
 }
 
 func ExampleInTx() {
-	pool, drop := testenv.ExampleDB(stockTable)
+	pool, router, sub, once, drop := newConsumer(stockTable)
 	defer drop()
-	router, sub := newRouter()
-	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory"})
-	if err != nil {
-		log.Fatal(err)
-	}
 	type OrderPlaced struct{ SKU string }
 	marshaler := cqrs.JSONMarshaler{}
 	processor, err := cqrs.NewEventProcessorWithConfig(router, cqrs.EventProcessorConfig{
@@ -197,13 +182,8 @@ func ExampleNewSQL() {
 }
 
 func ExampleConsumer_HandleBatch() {
-	pool, drop := testenv.ExampleDB(`CREATE TABLE views (page text)`)
+	pool, router, sub, once, drop := newConsumer(`CREATE TABLE views (page text)`)
 	defer drop()
-	router, sub := newRouter()
-	once, err := middleware.New(pool, middleware.Config{Consumer: "analytics"})
-	if err != nil {
-		log.Fatal(err)
-	}
 
 	router.AddConsumerHandler("count", "views", once.Subscriber(sub), once.HandleBatch(middleware.BatchConfig{},
 		func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
@@ -232,13 +212,8 @@ type busyGateway struct{}
 func (busyGateway) Charge(_ context.Context, _ string, _ int) error { return errRateLimited }
 
 func ExampleConsumer_Handle_outsideCall() {
-	pool, drop := testenv.ExampleDB()
+	pool, router, sub, once, drop := newConsumer()
 	defer drop()
-	router, sub := newRouter()
-	once, err := middleware.New(pool, middleware.Config{Consumer: "payments", Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		log.Fatal(err)
-	}
 	var gateway busyGateway
 
 	charge := func(ctx context.Context, _ pgx.Tx, msg *message.Message) error {
@@ -286,6 +261,17 @@ func ExampleConfig_id() {
 // newRouter returns a router, and a broker whose Publish waits for the ack.
 func newRouter() (*message.Router, *gochannel.GoChannel) {
 	return message.NewDefaultRouter(nil), gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
+}
+
+// newConsumer does the set-up that the package's example shows in full.
+func newConsumer(tables ...string) (_ *pgxpool.Pool, _ *message.Router, _ *gochannel.GoChannel, _ *middleware.Once, drop func()) {
+	pool, drop := testenv.ExampleDB(tables...)
+	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	router, sub := newRouter()
+	return pool, router, sub, once, drop
 }
 
 func start(router *message.Router) (stop func()) {

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-go/millrace/dedup/httpkey"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/middleware/typed"
 	"github.com/millrace-go/millrace/outbox"
 	"github.com/millrace-go/millrace/service"
 )
@@ -97,6 +98,44 @@ func ExampleNewSQL() {
 	}
 	svc.Handle("count", "orders", func(ctx context.Context, tx *sql.Tx, msg *message.Message) error {
 		_, err := tx.ExecContext(ctx, `UPDATE stock SET orders = orders + 1 WHERE product = $1`, string(msg.Payload))
+		return err
+	})
+	if err := svc.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleOf_HandleTyped() {
+	type Placed struct{ Cents int }
+	placed := typed.Define[Placed]("order.placed", 1)
+	charge := func(ctx context.Context, tx pgx.Tx, event Placed) error {
+		_, err := tx.Exec(ctx, `INSERT INTO charges (cents) VALUES ($1)`, event.Cents)
+		return err
+	}
+
+	ctx := context.Background()
+	svc, err := service.New(ctx, service.Config{Name: "billing"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	svc.HandleTyped("charge", "orders", typed.Config{Ignore: []string{"order.viewed"}}, typed.On(placed, charge))
+	if err := svc.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleOf_HandleBatch() {
+	ctx := context.Background()
+	svc, err := service.New(ctx, service.Config{Name: "analytics"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	svc.HandleBatch("count", "views", middleware.BatchConfig{}, func(ctx context.Context, tx pgx.Tx, msgs []*message.Message) error {
+		pages := make([]string, len(msgs))
+		for i, msg := range msgs {
+			pages[i] = string(msg.Payload)
+		}
+		_, err := tx.Exec(ctx, "INSERT INTO views (page) SELECT unnest($1::text[])", pages)
 		return err
 	})
 	if err := svc.Run(ctx); err != nil {
