@@ -62,7 +62,7 @@ func TestEachPartWorksWithOnlyItsDocumentedGrants(t *testing.T) {
 	ctx, log := t.Context(), testenv.Logger(t)
 	db, _ := testenv.PrivateDB(t) // roles belong to the whole server
 	require.NoError(t, millrace.Migrate(ctx, db.Pool, millrace.MigrateConfig{}))
-	page, err := os.ReadFile("docs/postgresql.md")
+	page, err := os.ReadFile("docs/production.md")
 	require.NoError(t, err)
 	grants := regexp.MustCompile("(?s)## Grants.*?```sql(.*?)```").FindSubmatch(page)
 	require.NotNil(t, grants)

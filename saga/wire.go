@@ -16,7 +16,7 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-// Participants in other languages rely on these, as docs/saga-wire-format.md describes them.
+// Participants in other languages rely on these, as docs/languages.md describes them.
 const (
 	headerName      = "saga_name"
 	headerID        = "saga_id"

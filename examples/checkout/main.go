@@ -2,7 +2,7 @@
 // duplicates, and audits its stock and its money. It fails on any mismatch.
 //
 // The services, which are written to be copied, are under services. The rest is
-// scaffolding. docs/checkout.md walks through it.
+// scaffolding. README.md walks through it.
 package main
 
 import (
