@@ -28,7 +28,7 @@ const idleLimit = `set_config('idle_in_transaction_session_timeout', '5s', true)
 // Durable is a condition that is always true, and makes its transaction's commit wait
 // for the disk even where synchronous_commit is off. What follows a commit, such as an
 // ack to the broker, is not taken back by a crash, so the commit must not be either.
-const Durable = `(SELECT CASE WHEN current_setting('synchronous_commit') = 'off'
+const Durable = `(CASE WHEN current_setting('synchronous_commit') = 'off'
 	THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END)`
 
 // Begin starts a batch in which each statement has a snapshot of its own,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -33,7 +34,7 @@ func (t *HandlerTx) carry(ctx context.Context, first ...*pgx.QueuedQuery) pgx.Ba
 	if slices.ContainsFunc(opening.Args, beyondASCII) {
 		return nil // the plain way fits it to the database's encoding
 	}
-	t.firstSQL = append(make([]string, 0, 1+len(first)), opening.SQL)
+	t.firstSQL = append(make([]string, 0, 2+len(first)), t.share.beginSQL, opening.SQL)
 	for _, query := range first {
 		t.firstSQL = append(t.firstSQL, query.SQL)
 	}
@@ -48,16 +49,18 @@ func (t *HandlerTx) carry(ctx context.Context, first ...*pgx.QueuedQuery) pgx.Ba
 	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 3+len(first))}
 	if inherited != nil {
 		queue(batch, inherited.last)
-		batch.Queue("COMMIT")
+		batch.Queue("COMMIT AND CHAIN")
 	}
 	others := batch.Len()
-	batch.Queue(t.share.beginSQL)
+	if inherited == nil {
+		batch.Queue(t.share.beginSQL)
+	}
 	batch.Queue(opening.SQL, opening.Args...)
 	own := batch.Len() - others
 	batch.QueuedQueries = append(batch.QueuedQueries, first...)
 	conn.begin = ""
 
-	t.beginCall(handlersCall)
+	t.call.Store(&call{kind: handlersCall, since: time.Now(), carries: inherited})
 	defer t.endCall()
 	results := conn.conn.SendBatch(ctx, batch)
 	err = skip(results, others)

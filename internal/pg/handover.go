@@ -1,7 +1,6 @@
 package pg
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,8 +10,8 @@ import (
 )
 
 // A handover is a connection that goes from a transaction that is ready to commit straight
-// to one that is waiting to open. The second sends the first one's COMMIT ahead of its own
-// BEGIN and first statement. Each still has a transaction to itself, for one round trip less.
+// to one that is waiting to open. The second sends COMMIT AND CHAIN, which ends the first and
+// begins itself, ahead of its own first statement. Each still has a transaction to itself, for one round trip less.
 //
 // PostgreSQL answers the whole round trip at once. So if the second one's statement is slow
 // or its connection breaks, the first learns nothing, and must ask whether it has committed.
@@ -32,7 +31,8 @@ const (
 	// Connections are passed on for spareFor after the pool was seen to have one to spare.
 	// That outlasts a look-up's use of the spare one.
 	spareFor = 10 * time.Millisecond
-	// maxAnswerWait is how long a transaction waits to hear of its COMMIT.
+	// maxAnswerWait is how long a transaction waits to hear of its COMMIT, before the
+	// pool's watch tells it that no answer has come.
 	maxAnswerWait = time.Second
 )
 
@@ -98,14 +98,7 @@ var processStart = time.Now()
 
 // await returns the COMMIT's error, which wraps [ErrUnanswered] unless the server refused it.
 func (h *handover) await() error {
-	timeout := time.NewTimer(maxAnswerWait)
-	defer timeout.Stop()
-	var err error
-	select {
-	case err = <-h.result:
-	case <-timeout.C:
-		err = context.DeadlineExceeded
-	}
+	err := <-h.result
 	_, early := errors.AsType[pgx.ErrPreprocessingBatch](err)
 	if err == nil || State(err) != "" && !early && !Unavailable(err) {
 		return err

@@ -48,6 +48,39 @@ func TestAHandlersRoleNeedsNoRightToTheNextClaim(t *testing.T) {
 	})
 }
 
+func TestATransactionThatWasMadeReadOnlyDoesNotMakeTheNextOneSo(t *testing.T) {
+	eachMode(t, func(t *testing.T, r *rig) {
+		first := r.begin("a")
+		r.exec(first.lent, `SET TRANSACTION READ ONLY`)
+		next := r.queueNext()
+		assert.NoError(t, first.commit())
+		require.NoError(t, next().commit())
+		assert.Equal(t, "a b", r.claimed())
+	})
+}
+
+func TestAPassedConnectionHasItsOwnHandlersIsolation(t *testing.T) {
+	for _, first := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.Serializable} {
+		t.Run("after "+string(first), func(t *testing.T) {
+			r := newRig(t, 1)
+			r.isolate(first)
+			before := r.begin("a")
+			r.isolate(pgx.Serializable)
+			next := r.queueNext()
+			require.NoError(t, before.commit())
+			second := next()
+			defer second.Close()
+			assert.Equal(t, "serializable", r.setting(second.lent, "transaction_isolation"))
+		})
+	}
+}
+
+// isolate gives the transactions that follow a handler of their own, at an isolation level.
+func (r *rig) isolate(level pgx.TxIsoLevel) {
+	r.share = pg.NewShare(pg.Pgx(r.pool), pg.Schema(r.Schema), pgx.TxOptions{IsoLevel: level})
+	r.share.PassFor(time.Hour)
+}
+
 func TestALostClaimDoesNotFailTheCommitBeforeIt(t *testing.T) {
 	eachMode(t, func(t *testing.T, r *rig) {
 		first, repeat, began := r.begin("a"), r.lazy("a"), make(chan error)

@@ -32,6 +32,8 @@ const (
 type call struct {
 	kind  callKind
 	since time.Time
+	// carries is set if the call has another transaction's COMMIT.
+	carries *handover
 }
 
 type callKind int
@@ -45,7 +47,7 @@ const (
 	connecting
 )
 
-func (t *HandlerTx) beginCall(kind callKind) { t.call.Store(&call{kind, time.Now()}) }
+func (t *HandlerTx) beginCall(kind callKind) { t.call.Store(&call{kind: kind, since: time.Now()}) }
 func (t *HandlerTx) endCall()                { t.call.Store(nil) }
 
 // keepWatching has watch called for as long as any slot is held.
@@ -68,7 +70,11 @@ func (s *sharing) watch() {
 	for _, hold := range holds {
 		t, age := hold.Owner, time.Since(hold.Since)
 		t.noticeDriverCall()
-		switch call := t.call.Load(); {
+		call := t.call.Load()
+		if call != nil && age > maxAnswerWait {
+			call.carries.answer(context.DeadlineExceeded)
+		}
+		switch {
 		case hold == loan && age > slots.MaxLoan:
 			t.Revoke(ErrGaveWay)
 		case call != nil && call.kind != handlersCall && time.Since(call.since) > Stalled:
@@ -98,7 +104,7 @@ func (t *HandlerTx) noticeDriverCall() {
 	t.mu.Lock()
 	conn, onStd := t.conn.(*stdTx)
 	t.mu.Unlock()
-	noticed := &call{handlersCall, time.Now()}
+	noticed := &call{kind: handlersCall, since: time.Now()}
 	if !onStd || !t.call.CompareAndSwap(nil, noticed) {
 		return
 	}

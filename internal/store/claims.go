@@ -28,12 +28,15 @@ func expiry(at, position, retention string) string {
 }
 
 var (
-	claimOneSQL = insertClaims + `SELECT $1, $2, $5, $6, $7, nullif($8, ''), ` + expiry("$6::timestamptz", "$8::text", "$3::interval") +
-		` WHERE ` + pg.Durable + ` AND ` + pg.Marked("$4")
+	// claimConditions are always true. A subquery has them tested once for many rows, but
+	// for one row it would cost more to set up than they do to test.
+	claimConditions = pg.Durable + ` AND ` + pg.Marked("$4")
+
+	claimOneSQL = insertClaims + `SELECT $1, $2, $5, $6, $7, $8, greatest($6::timestamptz, now()) + $3::interval WHERE ` + claimConditions
 
 	claimManySQL = insertClaims + `SELECT $1, $2, id, at, fingerprint, nullif(place, ''), ` + expiry("at", "place", "$3::interval") + `
 		FROM unnest($5::text[], $6::timestamptz[], $7::bigint[], $8::text[]) e(id, at, fingerprint, place)
-		WHERE ` + pg.Durable + ` AND (SELECT ` + pg.Marked("$4") + `)`
+		WHERE (SELECT ` + claimConditions + `)`
 )
 
 // Claim returns the statement that claims events which [Queue.LookUp] found to be new. It
@@ -43,11 +46,23 @@ func (q Queue) Claim(events []*Event, mark int64) *pg.Statement {
 	q.Pruner.Nudge()
 	one, many := q.claimSQL()
 	if len(events) == 1 {
-		e := events[0]
-		return &pg.Statement{SQL: one, Args: []any{q.Name, q.Handler, q.Retention, mark, e.ID, e.Time, int64(e.Fingerprint), e.Position.text()}}
+		return &pg.Statement{SQL: one, Args: q.claimOneArgs(events[0], mark)}
 	}
 	ids, times, fingerprints, positions := columns(events)
 	return &pg.Statement{SQL: many, Args: []any{q.Name, q.Handler, q.Retention, mark, ids, times, fingerprints, positions}}
+}
+
+// claimOneArgs does the work of [expiry] by leaving the retention NULL. PostgreSQL sets each
+// expression up anew for every claim, which costs more than evaluating it.
+func (q Queue) claimOneArgs(e *Event, mark int64) []any {
+	var at, position, retention any
+	if e.Time != nil {
+		at, retention = *e.Time, q.Retention
+	}
+	if e.Position != nil {
+		position, retention = e.Position.text(), q.Retention
+	}
+	return []any{q.Name, q.Handler, retention, mark, e.ID, at, int64(e.Fingerprint), position}
 }
 
 func columns(events []*Event) (ids []string, times []*time.Time, fingerprints []int64, positions []string) {

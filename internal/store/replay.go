@@ -28,10 +28,10 @@ type fence struct{ checkSQL, claimOneSQL, claimManySQL string }
 
 // Fenced returns the queue as one generation of its handler writes it.
 func (q Queue) Fenced(generation int64) Queue {
-	check := q.Schema.SQL(`SELECT CASE WHEN pg_sequence_last_value('{schema}.replay_numbers') = 1 THEN true
+	check := q.Schema.SQL(`CASE WHEN pg_sequence_last_value('{schema}.replay_numbers') = 1 THEN true
 		ELSE {schema}.refuse_replayed($1, $2, ` + strconv.FormatInt(generation, 10) + `) END`)
-	checked := strings.NewReplacer(pg.Durable, pg.Durable+` AND (`+check+`)`)
-	q.fence = &fence{check, checked.Replace(q.claimOneSQL), checked.Replace(q.claimManySQL)}
+	checked := strings.NewReplacer(claimConditions, claimConditions+` AND `+check)
+	q.fence = &fence{`SELECT ` + check, checked.Replace(q.claimOneSQL), checked.Replace(q.claimManySQL)}
 	return q
 }
 
