@@ -20,6 +20,7 @@ import (
 	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
+	"github.com/millrace-go/millrace/kafka/wmkafka"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/middleware/typed"
 	"github.com/millrace-go/millrace/outbox"
@@ -27,14 +28,29 @@ import (
 
 // consumeBacklog puts messages on a topic of one partition, and runs a handler on it.
 func (r *rig) consumeBacklog(once consumer, h message.NoPublishHandlerFunc, concurrency int, backlog []*message.Message) {
+	r.consumeFrom(kafkaSubscriber(r.t, concurrency), once, h, backlog)
+}
+
+func kafkaSubscriber(t *testing.T, concurrency int) message.Subscriber {
+	sub, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: testenv.Brokers(t), Group: testenv.Name(t), Concurrency: concurrency, Logger: testenv.Logger(t)})
+	require.NoError(t, err)
+	return sub
+}
+
+func saramaSubscriber(t *testing.T) message.Subscriber {
+	sub, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: testenv.Brokers(t), Group: testenv.Name(t)})
+	require.NoError(t, err)
+	return sub
+}
+
+// consumeFrom is consumeBacklog on any subscriber.
+func (r *rig) consumeFrom(sub message.Subscriber, once consumer, h message.NoPublishHandlerFunc, backlog []*message.Message) {
 	t := r.t
-	brokers, topic := testenv.Brokers(t), testenv.Topic(t, 1)
-	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers})
+	topic := testenv.Topic(t, 1)
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: testenv.Brokers(t)})
 	require.NoError(t, err)
 	defer publisher.Close()
 	require.NoError(t, publisher.Publish(topic, backlog...))
-	sub, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, Group: testenv.Name(t), Concurrency: concurrency, Logger: testenv.Logger(t)})
-	require.NoError(t, err)
 	testenv.RunRouter(r.t, func(router *message.Router) { router.AddConsumerHandler("reserve", topic, once.Subscriber(sub), h) })
 }
 
@@ -209,25 +225,44 @@ func TestSharedAndBatchHandlersTakeRunsOfOneKeyInOrder(t *testing.T) {
 func TestABusyKeySharesItsLookUpsAndStillMeetsItsRepeatsAndFailures(t *testing.T) {
 	t.Parallel()
 	const messages = 400
-	for name, keys := range map[string]int{"one key": 1, "no keys": 0} {
+	for name, keys := range map[string]int{"one key": 1, "no keys": 0, "a partition on watermill-kafka": 3} {
 		t.Run(name, func(t *testing.T) {
 			r := pgxRig(t)
+			sub := kafkaSubscriber(t, 0)
+			if keys > 1 {
+				sub = saramaSubscriber(t)
+			}
 			var trips roundTrips
 			r.driver = onPgxWith(func(cfg *pgx.ConnConfig) { cfg.Tracer = &trips })
 			var runs atomic.Int64
 			once, backlog := r.once(), overKeys(messages, keys)
-			r.consumeBacklog(once, once.Handle(r.effectThen(func(ctx context.Context, m *message.Message) error {
+			r.consumeFrom(sub, once, once.Handle(r.effectThen(func(ctx context.Context, m *message.Message) error {
 				if keys > 0 && m.UUID == "390" && middleware.Attempt(ctx) < 3 {
 					return errBroken
 				}
 				runs.Add(1)
 				return nil
-			})), 0, slices.Insert(backlog, 100, backlog[3], backlog[98], backlog[99]))
+			})), slices.Insert(backlog, 100, backlog[3], backlog[98], backlog[99]))
 			r.awaitInOrder(messages)
 			require.EqualValues(t, messages, runs.Load())
 			require.Less(t, trips.lookUps.Load(), int64(messages/4))
 		})
 	}
+}
+
+func TestAPartitionsLookUpSeesWhichOfItsKeysAreHeld(t *testing.T) {
+	r := pgxRig(t)
+	once := r.once()
+	// The last message is far enough behind the dead letter to be looked up ahead of its turn.
+	backlog := slices.Concat([]*message.Message{msg("held", "dead")}, overKeys(10, 2), []*message.Message{msg("held", "behind")})
+	r.consumeFrom(saramaSubscriber(t), once, once.Handle(r.effectThen(func(_ context.Context, m *message.Message) error {
+		if m.UUID == "dead" {
+			return inbox.Permanent(errBroken)
+		}
+		return nil
+	})), backlog)
+	r.until(`count(*) = 2 FROM {schema}.inbox`)
+	r.awaitInOrder(10)
 }
 
 func TestEventsThatAreIgnoredDoNotHideAnOutage(t *testing.T) {

@@ -10,13 +10,16 @@ type Cause struct {
 	CorrelationID string
 }
 
-type key struct{}
+// ContextKey is the key under which a context holds its [Cause].
+type ContextKey struct{}
 
 // With returns a context that carries c.
-func With(ctx context.Context, c Cause) context.Context { return context.WithValue(ctx, key{}, c) }
+func With(ctx context.Context, c Cause) context.Context {
+	return context.WithValue(ctx, ContextKey{}, c)
+}
 
 // From returns the cause in ctx, or the zero Cause.
 func From(ctx context.Context) Cause {
-	c, _ := ctx.Value(key{}).(Cause)
+	c, _ := ctx.Value(ContextKey{}).(Cause)
 	return c
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -35,9 +34,9 @@ type Attempt struct {
 	run    *run
 	// msg is a copy. Nothing that is done to it, an early Ack included, reaches the
 	// subscriber or the next attempt.
-	msg           *message.Message
-	uuid, eventID string
-	number        int
+	msg                          *message.Message
+	uuid, eventID, correlationID string
+	number                       int
 	// reachedBefore and reached say whether an earlier attempt, and this one, got as far as Use.
 	reachedBefore bool
 	reached       atomic.Bool
@@ -60,20 +59,25 @@ func (a *Attempt) init(ctx context.Context, r *run, d *Delivery) {
 	if r.work.size > 1 {
 		a.values = r.traced(ctx, d)
 	}
-	a.msg = message.NewMessage(d.msg.UUID, bytes.Clone(d.msg.Payload))
+	a.msg = message.NewMessage(d.msg.UUID, d.payloadForAttempt())
 	if d.msg.Metadata != nil {
 		a.msg.Metadata = maps.Clone(d.msg.Metadata)
 	}
-	from := cause.Cause{ID: a.eventID, CorrelationID: cmp.Or(a.msg.Metadata[wire.MetaCorrelationID], a.eventID)}
-	a.msg.SetContext(cause.WithKey(cause.With(a, from), (*idempotencyKey)(a)))
+	a.correlationID = cmp.Or(a.msg.Metadata[wire.MetaCorrelationID], a.eventID)
+	a.msg.SetContext(a)
 }
 
 type attemptKey struct{}
 
 // Value prefers the message's values to the run's.
 func (a *Attempt) Value(key any) any {
-	if key == (attemptKey{}) {
+	switch key.(type) {
+	case attemptKey:
 		return a
+	case cause.ContextKey:
+		return cause.Cause{ID: a.eventID, CorrelationID: a.correlationID}
+	case cause.IdempotencyContextKey:
+		return (*idempotencyKey)(a)
 	}
 	if a.values != nil {
 		if value := a.values.Value(key); value != nil {

@@ -67,6 +67,8 @@ type Delivery struct {
 	reserved string
 	// noted: it has been tracked for a crash. suspect: a process died while handling it.
 	noted, suspect bool
+	// payloadGiven: an attempt has had msg's own payload, and may have changed it. See payload.go.
+	payloadGiven bool
 	// leaving: it was told to stop while it was running.
 	leaving bool
 }
@@ -116,9 +118,8 @@ func (d *Delivery) await() {
 		return
 	case <-d.lifetime.Done():
 	}
-	// Most subscribers end their messages' contexts as soon as they are closed. One that
-	// offers flow control has already waited for as long as its user has set.
-	drained := d.stored == nil && d.flow != nil
+	// Most subscribers end their messages' contexts as soon as they are closed.
+	drained := d.flow != nil && d.flow.Drains()
 	if closed(stopping) && !drained {
 		select {
 		case <-d.done:

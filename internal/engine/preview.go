@@ -13,9 +13,8 @@ import (
 //
 // It holds only while every message of the key is acked, since any other end may put one in the inbox.
 type preview struct {
-	// key and at are those of the delivery that was looked up with it.
-	key string
-	at  time.Time
+	// at is when they were looked up.
+	at time.Time
 	// upcoming were all found to be new.
 	upcoming []store.Lookup
 }
@@ -39,13 +38,17 @@ func (h *handler) addPreviews(parts []part) {
 			continue
 		}
 		ids := []string{d.lookup.ID}
-		for _, uuid := range d.flow.Upcoming(previewLength) {
-			id := pg.Name(uuid)
+		for _, next := range d.flow.Upcoming(previewLength) {
+			id := pg.Name(next.UUID)
 			if slices.Contains(ids, id) {
 				break // a repeat must be looked up after its original has run
 			}
 			ids = append(ids, id)
-			parts[i].upcoming = append(parts[i].upcoming, store.Lookup{Event: store.Event{ID: id}, Lane: d.lookup.Lane})
+			lookup := store.Lookup{Event: store.Event{ID: id}}
+			if d.stored == nil {
+				lookup.Lane = new(h.queue.Lane(next.Key, id))
+			}
+			parts[i].upcoming = append(parts[i].upcoming, lookup)
 		}
 	}
 }
@@ -64,7 +67,7 @@ func (h *handler) keepPreview(p part) {
 	if len(h.previews) >= maxPreviews {
 		clear(h.previews)
 	}
-	h.previews[c.order] = &preview{key: c.deliveries[0].key, at: c.checkedAt, upcoming: p.upcoming[:n]}
+	h.previews[c.order] = &preview{at: c.checkedAt, upcoming: p.upcoming[:n]}
 }
 
 // usePreview marks a new chain as looked up, if its delivery is the one that a preview expects.
@@ -75,7 +78,8 @@ func (h *handler) usePreview(c *chain) {
 	}
 	d, expected := c.deliveries[0], p.upcoming[0]
 	_, isCopy := h.lookups.reserved[d.lookup.ID]
-	matches := d.lookup.ID == expected.ID && d.key == p.key && !isCopy
+	sameLane := expected.Lane == nil || *expected.Lane == d.lane
+	matches := d.lookup.ID == expected.ID && sameLane && !isCopy
 	p.upcoming = p.upcoming[1:]
 	if !matches || len(p.upcoming) == 0 {
 		delete(h.previews, c.order)

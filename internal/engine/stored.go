@@ -10,6 +10,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/pause"
 	"github.com/millrace-go/millrace/internal/store"
 )
@@ -32,10 +33,8 @@ type laneRun struct {
 	stopped atomic.Bool
 }
 
-var laneRuns atomic.Uint64
-
 func newLaneRun(f *feed, held *store.Held) *laneRun {
-	r := &laneRun{Held: held, feed: f, order: laneRuns.Add(1), takenAt: time.Now()}
+	r := &laneRun{Held: held, feed: f, order: flow.NewOrder(), takenAt: time.Now()}
 	for _, m := range held.Messages {
 		r.bytes += len(m.Payload)
 	}
@@ -59,11 +58,14 @@ func (m *storedMessage) Order() uint64 { return m.run.order }
 func (m *storedMessage) Stale() bool   { return m.run.stopped.Load() }
 func (m *storedMessage) Widen(n int)   { m.run.feed.sub.widened.Store(int64(n)) }
 
-func (m *storedMessage) Upcoming(n int) (ids []string) {
+func (*storedMessage) Payload() []byte { return nil }
+func (*storedMessage) Drains() bool    { return false }
+
+func (m *storedMessage) Upcoming(n int) (upcoming []flow.Upcoming) {
 	for i := range min(n, len(m.following)) {
-		ids = append(ids, m.following[i].UUID)
+		upcoming = append(upcoming, flow.Upcoming{UUID: m.following[i].UUID})
 	}
-	return ids
+	return upcoming
 }
 
 // deliver sends the lane's messages in order until one does not succeed, and notes what came of them.

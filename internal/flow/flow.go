@@ -2,7 +2,8 @@
 // can: more messages in flight, and several messages of one key at a time.
 //
 // A "key" here is a Kafka key within its partition. The keyless records of a
-// partition count as one key.
+// partition count as one key. A subscriber that sends one message of a partition at a
+// time counts the whole partition as one key, and ignores Widen and Next.
 //
 // # The subscriber promises
 //
@@ -33,7 +34,10 @@
 // to promise.
 package flow
 
-import "context"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // Delivery is the subscriber's side of one message that is out. Its methods are
 // safe for concurrent use and never wait for the consumer.
@@ -51,9 +55,18 @@ type Delivery interface {
 	// Stale reports whether the message before this one, of the same key, was nacked
 	// after it had let this one be sent. It is true as soon as that Nack has returned.
 	Stale() bool
-	// Upcoming returns the UUIDs of up to n messages of the key that are next to be sent.
-	Upcoming(n int) []string
+	// Upcoming returns up to n messages of the same Order that are next to be sent.
+	Upcoming(n int) []Upcoming
+	// Payload returns the subscriber's own copy of the payload, which must not be changed,
+	// or nil if it has none. Once it has returned the payload, it always does.
+	Payload() []byte
+	// Drains reports whether, on shutdown, the message's context ends only after its
+	// handler has had time to finish.
+	Drains() bool
 }
+
+// Upcoming is a message that has not been sent yet.
+type Upcoming struct{ UUID, Key string }
 
 // ContextKey is the key under which a message's context holds its [Delivery].
 type ContextKey struct{}
@@ -64,3 +77,8 @@ func From(ctx context.Context) Delivery {
 	delivery, _ := ctx.Value(ContextKey{}).(Delivery)
 	return delivery
 }
+
+var lastOrder atomic.Uint64
+
+// NewOrder returns a value for [Delivery.Order] that no subscriber has used.
+func NewOrder() uint64 { return lastOrder.Add(1) }

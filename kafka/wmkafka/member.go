@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace-go/millrace/internal/expiry"
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/pause"
 )
 
@@ -34,7 +35,9 @@ type member struct {
 // A partition lasts for one sarama claim.
 type partition struct {
 	session sarama.ConsumerGroupSession
-	claim   sarama.ConsumerGroupClaim
+	claim   *visibleClaim
+	// order is that of its deliveries.
+	order uint64
 
 	// mu is held while a message is out, and guards next.
 	mu sync.Mutex
@@ -86,7 +89,8 @@ type claimHandler struct {
 }
 
 func (h claimHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
-	p := &partition{session: session, claim: claim, next: claim.InitialOffset()}
+	visible := &visibleClaim{ConsumerGroupClaim: claim, records: make(chan *sarama.ConsumerMessage)}
+	p := &partition{session: session, claim: visible, order: flow.NewOrder(), next: claim.InitialOffset()}
 	if err := h.member.findStart(p); err != nil {
 		return err
 	}
@@ -95,7 +99,8 @@ func (h claimHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sa
 	ctx, cancel := context.WithCancel(session.Context())
 	var background sync.WaitGroup
 	background.Go(func() { h.member.skipMarkers(ctx, p) })
-	err := h.ConsumerGroupHandler.ConsumeClaim(session, claim)
+	background.Go(func() { visible.run(ctx) })
+	err := h.ConsumerGroupHandler.ConsumeClaim(session, visible)
 	cancel()
 	background.Wait()
 	// An Ack that came just before a shutdown must be marked before the last commit.
@@ -168,9 +173,9 @@ func (m *member) forwardAll(messages <-chan *message.Message, out chan<- *messag
 func (p *partition) forward(inner *message.Message, out chan<- *message.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch acked := p.deliver(inner, out); {
+	offset, _ := stock.MessagePartitionOffsetFromCtx(inner.Context())
+	switch acked := p.deliver(inner, offset, out); {
 	case acked:
-		offset, _ := stock.MessagePartitionOffsetFromCtx(inner.Context())
 		p.advance(offset + 1)
 		inner.Ack()
 	case p.session.Context().Err() != nil:
@@ -183,12 +188,12 @@ func (p *partition) forward(inner *message.Message, out chan<- *message.Message)
 }
 
 // deliver reports whether the consumer acked a copy of inner.
-func (p *partition) deliver(inner *message.Message, out chan<- *message.Message) bool {
+func (p *partition) deliver(inner *message.Message, offset int64, out chan<- *message.Message) bool {
 	ctx, cancel := context.WithCancel(inner.Context())
 	defer cancel()
 	msg := inner.Copy()
 	msg.Payload = bytes.Clone(inner.Payload)
-	msg.SetContext(ctx)
+	msg.SetContext(&delivery{Context: ctx, partition: p, offset: offset, payload: inner.Payload})
 
 	// The session also ends with the subscription.
 	leaving := p.session.Context()

@@ -65,14 +65,23 @@ func (d *delivery) Next() {
 	}
 }
 
-func (d *delivery) Upcoming(n int) (ids []string) {
+func (d *delivery) Upcoming(n int) (upcoming []flow.Upcoming) {
 	d.dispatcher.mu.Lock()
 	defer d.dispatcher.mu.Unlock()
-	for t := d.task.follower; t != nil && len(ids) < n; t = t.follower {
-		ids = append(ids, t.record.UUID())
+	for t := d.task.follower; t != nil && len(upcoming) < n; t = t.follower {
+		upcoming = append(upcoming, flow.Upcoming{UUID: t.record.UUID(), Key: t.record.Key})
 	}
-	return ids
+	return upcoming
 }
+
+func (d *delivery) Payload() []byte {
+	d.dispatcher.mu.Lock()
+	defer d.dispatcher.mu.Unlock()
+	d.task.keepsPayload = true
+	return d.task.record.Payload
+}
+
+func (*delivery) Drains() bool { return true }
 
 func (d *delivery) Order() uint64 { return d.task.key.order }
 

@@ -3,10 +3,10 @@ package consume
 import (
 	"container/heap"
 	"slices"
-	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/flow"
 	"github.com/millrace-go/millrace/internal/wire"
 )
 
@@ -30,6 +30,8 @@ type task struct {
 	follower *task
 	// delivery is set by the dispatcher while the task is out.
 	delivery *delivery
+	// keepsPayload: a consumer may ask for the payload even after the task has finished.
+	keepsPayload, finished bool
 }
 
 // A key holds the unfinished tasks that share a Kafka key in one partition. Keyless
@@ -50,8 +52,6 @@ type key struct {
 	failures int
 	out      int
 }
-
-var lastOrder atomic.Uint64
 
 // A partition holds only unfinished tasks, so one stuck key costs no memory for
 // the records that finish after it.
@@ -101,7 +101,7 @@ func (p *partition) fillLine() {
 func (p *partition) sort(t *task) {
 	k := p.keys[t.record.Key]
 	if k == nil {
-		k = &key{partition: p, order: lastOrder.Add(1), first: t}
+		k = &key{partition: p, order: flow.NewOrder(), first: t}
 		p.keys[t.record.Key] = k
 	} else {
 		k.last.follower = t
@@ -133,7 +133,10 @@ func (p *partition) finish(t *task) {
 	}
 	// Whoever still holds t must not keep a chain of others alive, or a fetch.
 	t.older, t.newer, t.follower = nil, nil, nil
-	t.record.Payload = nil
+	t.finished = true
+	if !t.keepsPayload {
+		t.record.Payload = nil
+	}
 }
 
 // offer puts a key in line if its next task may start.
