@@ -3,9 +3,7 @@ package outbox
 import (
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
+	"github.com/millrace-go/millrace/internal/pg"
 	"github.com/millrace-go/millrace/outbox/internal/eventlog"
 )
 
@@ -13,7 +11,7 @@ import (
 func insert(tx Tx, rows []row) (statement string, args []any) {
 	if r := &rows[0]; len(rows) == 1 && !r.delayed() && eventlog.IsPlainKey(r.key) {
 		statement = insertOne
-		if keepsPlans(tx) {
+		if pg.KeepsPlans(tx) {
 			statement = insertOnePrepared
 		}
 		return statement, []any{r.id, r.topic, r.key, r.headers, r.payload}
@@ -44,13 +42,6 @@ func insert(tx Tx, rows []row) (statement string, args []any) {
 		return insertDelayed, append(args, times, delays)
 	}
 	return insertMany, args
-}
-
-// keepsPlans reports whether tx is known to prepare its statements. It asks no other
-// pgx.Tx for its connection, since mocks panic at that.
-func keepsPlans(tx Tx) bool {
-	pooled, ok := tx.(*pgxpool.Tx)
-	return ok && pooled.Conn().Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
 }
 
 const (

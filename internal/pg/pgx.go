@@ -140,6 +140,18 @@ func (t *pgxTx) Close() (lost bool) {
 // abort closes only the socket, which unlike the rest of a connection is safe for concurrent use.
 func (t *pgxTx) abort() { _ = t.pooled.Hijack().PgConn().Conn().Close() }
 
+// KeepsPlans reports whether a transaction is known to prepare its statements. It asks no
+// other pgx.Tx for its connection, since mocks panic at that.
+func KeepsPlans(tx any) bool {
+	switch tx := tx.(type) {
+	case *lentTx:
+		return tx.tx.share.execMode == pgx.QueryExecModeCacheStatement
+	case *pgxpool.Tx:
+		return tx.Conn().Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	}
+	return false
+}
+
 // Run runs a statement that returns rows in a transaction of the user's.
 func (s *Statement) Run(ctx context.Context, tx pgx.Tx) error {
 	rows, err := tx.Query(ctx, s.SQL, s.Args...)

@@ -48,6 +48,8 @@ type Share struct {
 	// pipelines: a handler's first statement may share a round trip with BEGIN.
 	pipelines bool
 	beginSQL  string
+	// execMode is zero on database/sql.
+	execMode pgx.QueryExecMode
 	// passesTo is the pool, if its connections may go straight from one transaction to the next.
 	passesTo *pgxpool.Pool
 	// These are the constants of the same names, which tests change.
@@ -63,6 +65,7 @@ func NewShare(db DB, schema Schema, opts pgx.TxOptions) *Share {
 		return s
 	}
 	cfg := onPgx.pool.Config()
+	s.execMode = cfg.ConnConfig.DefaultQueryExecMode
 	// A tracer that does not know batches would miss a statement that is sent in one.
 	_, tracesBatches := cfg.ConnConfig.Tracer.(pgx.BatchTracer)
 	s.pipelines, s.beginSQL = cfg.ConnConfig.Tracer == nil || tracesBatches, beginSQL(opts)
@@ -70,7 +73,7 @@ func NewShare(db DB, schema Schema, opts pgx.TxOptions) *Share {
 	hooked := cfg.PrepareConn != nil || cfg.BeforeAcquire != nil || cfg.AfterRelease != nil //nolint:staticcheck // pgx still calls it
 	// This mode prepares a whole batch before any of it runs. The next handler's statement
 	// would be prepared inside this one's transaction, under a role that it may have set.
-	describes := cfg.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeDescribeExec
+	describes := s.execMode == pgx.QueryExecModeDescribeExec
 	if !hooked && !describes {
 		s.passesTo = onPgx.pool
 	}
