@@ -63,13 +63,17 @@ func (d deadLetter) waiting() string { return display.Capped(int64(d.Waiting), d
 
 func deadLetterFilter(cmd *schemaCommand, f *inbox.Filter) {
 	flags := cmd.Flags()
-	flags.Var((*criterion)(&f.Consumer), "consumer", "only those of the consumer with this `name`")
+	consumerFlag(cmd, &f.Consumer)
 	flags.Var((*criterion)(&f.Handler), "handler", "only those of the handler with this `name`")
 	flags.Var((*criterion)(&f.Topic), "topic", "only those from this `topic`")
 	flags.Var((*criterion)(&f.Key), "key", "only those with this `key`")
 	flags.Var((*criterion)(&f.EventID), "event-id", "only those of the event with this `id`")
 	flags.Var((*criterion)(&f.Error), "error", "only those whose error has this `text`")
 	cmd.PreRun = func(*cobra.Command, []string) { f.Topic = strings.TrimSpace(f.Topic) }
+}
+
+func consumerFlag(cmd *schemaCommand, name *string) {
+	cmd.Flags().Var((*criterion)(name), "consumer", "only those of the consumer with this `name`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("consumer", cmd.suggest(func(ctx context.Context, a *admin.Admin, _ []string) (names []string, err error) {
 		status, err := a.Status(ctx)
 		for _, c := range status.Consumers {

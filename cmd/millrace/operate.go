@@ -16,7 +16,7 @@ import (
 // adminCommands are those that are built on package admin.
 func adminCommands() []*cobra.Command {
 	return []*cobra.Command{
-		statusCommand(), doctorCommand(), consumersCommand(), findCommand(), parkedCommand(), deadLettersCommand(),
+		statusCommand(), doctorCommand(), consumersCommand(), findCommand(), parkedCommand(), storedCommand(), deadLettersCommand(),
 		resendCommand(), topicsCommand(), sagasCommand(), dashboardCommand(),
 	}
 }

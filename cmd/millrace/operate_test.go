@@ -102,6 +102,9 @@ func TestDeadLettersAndSagasAreRepairedFromTheCommandLine(t *testing.T) {
 	}
 	require.Equal(t, "worse", string(decoded[deadLetter](c, 0, "dead-letters show 3").Payload))
 	require.Len(t, decoded[[]deadLetter](c, 0, "dead-letters list --error WORSE"), 1)
+	require.Regexp(t, `(?s)1 +billing .* a +dead letter.*2 +billing .* a +waiting .*behind 1`, c.run(0, "stored --consumer billing"))
+	require.Len(t, decoded[[]admin.Stored](c, 0, "stored"), 3)
+	require.Empty(t, decoded[[]admin.Stored](c, 0, "stored --consumer shipping"))
 	require.Len(t, decoded[[]saga.Info](c, 0, "sagas list --status Stuck"), 4)
 	require.Regexp(t, `charge +stuck +.*the provider is down`, c.run(0, "sagas show checkout one"))
 	require.Contains(t, c.run(exitUsage, "sagas abort checkout back"), "may still complete")
@@ -148,7 +151,7 @@ func TestUsersTextCannotCommandATerminal(t *testing.T) {
 	c.Deliver(scene.Hostile, scene.Hostile, "m"+scene.Hostile)
 	c.Stick(scene.Markup)
 	for line, last := range map[string][]string{
-		"parked list": nil, "parked show 1": nil, "dead-letters list": nil, "dead-letters show 1": nil, "sagas list": nil,
+		"parked list": nil, "parked show 1": nil, "dead-letters list": nil, "dead-letters show 1": nil, "sagas list": nil, "stored": nil,
 		"sagas show checkout": {scene.Markup}, "find": {scene.Hostile}, "dead-letters list --json": nil, "find --json": {scene.Hostile},
 	} {
 		out := c.run(0, line, last...)
