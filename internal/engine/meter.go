@@ -14,6 +14,12 @@ type reading struct {
 	busy, breakerOpen bool
 }
 
+// read takes a reading. Messages that wait only for the handler's rate do not make it busy.
+func (h *handler) read() reading {
+	awaitsRate := h.tally.running == 0 && h.limits.cancel != nil
+	return reading{tally: h.tally, busy: h.unsettled > 0 && !awaitsRate, breakerOpen: h.breaker.open}
+}
+
 // meter makes reports from readings of a handler and measurements of its backlog. It does no I/O.
 type meter struct {
 	// handled is the count at ratedAt, and rate is the one before that.

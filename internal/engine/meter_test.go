@@ -47,3 +47,14 @@ func TestTheMeterTellsAHungHandlerFromABusyOrAHeldOne(t *testing.T) {
 	noBroker := after(false, func(int64) (flow.Spans, reading, error) { return nil, reading{}, errors.New("no broker") })
 	require.Equal(t, store.Report{StalledFor: 3 * time.Minute, Obstacle: "no broker"}, noBroker)
 }
+
+func TestAHandlerThatWaitsOnlyForItsRateIsNotHung(t *testing.T) {
+	stalledFor := func(running int) time.Duration {
+		h := &handler{unsettled: 5, tally: tally{running: running}, limits: limits{rate: 0.001, cancel: func() {}}}
+		var m meter
+		m.report(time.Unix(1000, 0), h.read(), false, true)
+		return m.report(time.Unix(1180, 0), h.read(), false, true).StalledFor
+	}
+	require.Zero(t, stalledFor(0))
+	require.Equal(t, 3*time.Minute, stalledFor(1))
+}

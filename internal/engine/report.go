@@ -131,7 +131,7 @@ func (s *Subscription) heartbeat(now time.Time) (beat store.Heartbeat, onRecord 
 	var seen reading
 	if h := s.handler.Load(); h != nil {
 		h.mu.Lock()
-		seen = reading{h.tally, h.unsettled > 0, h.breaker.open}
+		seen = h.read()
 		beat.LastSuccess = h.breaker.lastSuccess
 		h.mu.Unlock()
 	}
