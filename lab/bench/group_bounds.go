@@ -1,8 +1,11 @@
 package main
 
+import "context"
+
 // Each target that may be out of reach has two rows here. "-ceiling" is the bare
 // database work beside the target's baseline: no consumer's ratio can pass it.
-// "-reached" is the share of the bare rate that Millrace gets.
+// "-reached" is the share of the bare rate that Millrace gets. "-behind-router" is the
+// ceiling once each message also crosses Watermill's router.
 func init() {
 	g := group{name: "bounds", rank: 45, optional: true}
 	add := func(name string, ours, bound, baseline *side) {
@@ -20,5 +23,32 @@ func init() {
 	add("batch", ourBatches, bareBatch.side("bare batches", standard(150_000)), stockDefaults)
 	add("end-to-end-defaults", ourEndToEnd, bareAlone.endToEnd("writers and bare transactions", standard(8_000)), stockEndToEnd)
 	add("end-to-end-shared", ourSharedEndToEnd, bareShared.endToEnd("writers and bare shared transactions", standard(10_000)), stockEndToEnd)
+
+	routedBatches := bareBatch.behindRouter("bare batches behind the router", standard(150_000))
+	g.measures = append(g.measures,
+		measure{"defaults-behind-router", perSecond, bareAlone.behindRouter("bare transactions behind the router", standard(20_000)), stockDefaults, target{}},
+		measure{"shared-behind-router", perSecond, bareShared.behindRouter("bare shared transactions behind the router", standard(50_000)), stockDefaults, target{}},
+		measure{"batch-behind-router", perSecond, routedBatches, stockDefaults, target{}},
+		measure{"batch-tuned-behind-router", perSecond, routedBatches, tunedBatches, target{}},
+		measure{"enqueue-ceiling", perSecond, bareEnqueue(), write("forwarder's publisher, pgx", quickOutbox, throughPgx, writers, standard(15_000)), target{}})
 	register(g)
+}
+
+// bareEnqueue calls a function that only draws a seq safely and stores the event.
+func bareEnqueue() *side {
+	s := ourOutbox
+	s.settings = "Bare enqueue: a PL/pgSQL function with one INSERT, which packs the headers and checks no argument."
+	s.create = func(ctx context.Context, t *trial) error {
+		return t.exec(ctx, `CREATE OR REPLACE FUNCTION enqueue(topic text, payload bytea, key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+				id text DEFAULT NULL, deliver_at timestamptz DEFAULT NULL) RETURNS text LANGUAGE plpgsql AS $$
+			BEGIN
+				INSERT INTO outbox (seq, id, topic, key, headers, payload)
+				VALUES (outbox_next((SELECT high FROM outbox_cursor ORDER BY high DESC LIMIT 1)), id, topic, key,
+					substr(array_send(ARRAY(SELECT ARRAY[h.key, h.value] FROM jsonb_each_text(headers) h)), 29), payload);
+				RETURN id;
+			END $$`)
+	}
+	bound := write("bare enqueue", s, throughEnqueue, writers, standard(15_000))
+	bound.bound = true
+	return bound
 }
