@@ -25,9 +25,9 @@ type HandleOption struct {
 func Named(name string) HandleOption { return HandleOption{name: name} }
 
 // sharedGroupSize is about where a larger group stops being faster.
-const sharedGroupSize = 128
+const sharedGroupSize = 256
 
-// Shared lets up to 128 messages that are waiting share one transaction, which is several
+// Shared lets up to 256 messages that are waiting share one transaction, which is several
 // times faster. The handler is called for each in turn, with each key's in order.
 //
 // The messages then also share locks, now() and SET LOCAL, and one that fails has the
