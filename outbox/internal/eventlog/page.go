@@ -39,6 +39,11 @@ func (p *Page) Add(seq int64, r wire.Record) {
 	}
 }
 
+// Grow makes room for so many more events.
+func (p *Page) Grow(events int) {
+	p.Seqs, p.Records = slices.Grow(p.Seqs, events), slices.Grow(p.Records, events)
+}
+
 // Full reports that the page has reached PageRows or PageBytes.
 func (p *Page) Full() bool { return len(p.Seqs) >= PageRows || p.Bytes >= PageBytes }
 

@@ -32,6 +32,8 @@ type poller struct {
 	limit int
 	// inGaps: the last read filled up within the gaps, and so may the next.
 	inGaps bool
+	// lastRows is the size of the last page, and the likely size of the next.
+	lastRows int
 }
 
 // run sends steps until ctx ends or the database fails. It returns nil once it
@@ -85,6 +87,7 @@ func (p *poller) read(ctx context.Context) (events eventlog.Page, more bool, err
 		gapRows      int
 		gapsFilledUp bool
 	)
+	d.Grow(p.lastRows)
 	filledUp := func(rows, bytes int) bool { return rows >= p.limit || bytes >= eventlog.PageBytes }
 
 	b := p.schema.Snapshot()
@@ -120,7 +123,7 @@ func (p *poller) read(ctx context.Context) (events eventlog.Page, more bool, err
 	}
 	p.cursor.Advance(d.Seqs, !gapsFilledUp)
 	more = p.inGaps || filledUp(len(d.Seqs), d.Stored)
-	p.inGaps = gapsFilledUp
+	p.inGaps, p.lastRows = gapsFilledUp, len(d.Seqs)
 	if more && len(d.Seqs) > 0 {
 		p.limit = min(eventlog.PageRows, 2*len(d.Seqs)*eventlog.PageBytes/max(d.Stored, 1)+1)
 	}
