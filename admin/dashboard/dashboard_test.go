@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -42,7 +43,7 @@ type site struct {
 func newSite(t *testing.T, cfg dashboard.Config) *site {
 	t.Helper()
 	s := &site{Scene: scene.New(t), t: t}
-	cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(t.Output(), nil)))
 	var err error
 	s.pages, err = dashboard.New(s.Admin, cfg)
 	require.NoError(t, err)

@@ -1,7 +1,9 @@
 package dashboard_test
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -87,7 +89,8 @@ func TestAListKeepsItsPlaceAndAlwaysLeadsToTheRowsThatRemain(t *testing.T) {
 
 func TestADiscardNamesItsMessageAndIsOnRecord(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, dashboard.Config{User: func(*http.Request) string { return "ann" }})
+	var log bytes.Buffer
+	s := newSite(t, dashboard.Config{User: func(*http.Request) string { return "ann" }, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	s.Deliver("order-7", "bad", "m1")
 	question := s.get("?view=discard-dead-letters&id=1")
 	for _, fact := range []string{">order-7<", ">orders<", "cannot charge bad"} {
@@ -98,6 +101,8 @@ func TestADiscardNamesItsMessageAndIsOnRecord(t *testing.T) {
 	require.Contains(t, found, ">discarded<")
 	require.Contains(t, found, ">ann<")
 	require.NotContains(t, found, ">handled<")
+	s.server.Close() // it waits for the handlers, which write the log
+	require.Contains(t, log.String(), "user=ann events=[m1]")
 }
 
 func TestASagasLastChangeIsItsLatestEntry(t *testing.T) {

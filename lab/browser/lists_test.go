@@ -4,7 +4,9 @@ package browser_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
@@ -53,9 +55,12 @@ func TestBrowserRetriesOnceAndExplainsTheWayBack(t *testing.T) {
 	require.Contains(t, b.text("[role=status]"), "Retrying 1 dead letter.")
 	s.AwaitHandled("m1")
 
-	_, err := chromedp.RunResponse(b.ctx, chromedp.Navigate(s.url+"?view=dead-letter&id=1")) // where Back leads
-	require.NoError(t, err)
-	require.Contains(t, b.text("main"), "retried or discarded")
+	// A page that comes back from the browser's cache fires no event for a load.
+	b.run(`history.back()`)
+	require.Eventually(t, func() bool {
+		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.querySelector("main").innerText`))
+		return err == nil && strings.Contains(text, "retried or discarded")
+	}, 30*time.Second, 50*time.Millisecond)
 }
 
 func TestBrowserFollowsAnOrderAcrossSchemas(t *testing.T) {
