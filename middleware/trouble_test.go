@@ -101,22 +101,28 @@ func TestOutsideCallsHoldNoConnection(t *testing.T) {
 func TestHungHandlersHoldBackOnlyTheirKeysAndLeaveThePoolUsable(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testenv.DB(t), onPgx).onPoolOfFour()
-	hanging, release := make(chan struct{}, 100), make(chan struct{})
-	r.handle(r.effectThen(func(_ context.Context, m *message.Message) error {
+	hanging := make(chan struct{}, 100)
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		err := r.effect(ctx, tx, m)
+		// It hangs even if a slow statement has already cost it the connection.
 		if strings.HasPrefix(m.UUID, "hung") {
 			hanging <- struct{}{}
-			<-release
+			<-held.Done()
 		}
-		return nil
-	}), func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 1 })
+		return err
+	}, func(cfg *middleware.Config) { cfg.Inbox.MaxAttempts = 1 })
 	// The fourth takes the pool's last connection, and has it taken back.
 	hung := r.deliverEach(numbered("hung", 4)...)
 	for range 4 {
-		<-hanging
+		await(t, hanging)
 	}
-	r.deliverEach(numbered("", 20)...)()
+	healthy := r.deliverEach(numbered("", 20)...)
+	r.until(`count(*) = 20 FROM {schema}.effects`)
+	healthy()
 	require.Len(t, r.effects(), 20)
-	close(release)
+	release()
 	hung()
 	require.Len(t, r.effects(), 24)
 }
@@ -150,8 +156,9 @@ func TestAHandlerThatIgnoresItsContextLosesItsTransactionAtTheTimeLimit(t *testi
 	eachDriver(t, func(t *testing.T, r *rig) {
 		var log logBuffer
 		release, late := make(chan struct{}), make(chan error, 1)
+		var hasHung atomic.Bool
 		r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
-			if err := r.effect(ctx, tx, m); err != nil || middleware.Attempt(ctx) > 1 {
+			if err := r.effect(ctx, tx, m); err != nil || hasHung.Swap(true) {
 				return err
 			}
 			<-release
@@ -163,7 +170,7 @@ func TestAHandlerThatIgnoresItsContextLosesItsTransactionAtTheTimeLimit(t *testi
 		log.await(t, `msg="handler is taking long" consumer=inventory handler=reserve event_id=a`)
 		log.await(t, "still running at its TimeLimit of 1s")
 		close(release)
-		require.Error(t, <-late)
+		require.Error(t, await(t, late))
 		require.Equal(t, []string{"a"}, r.effects())
 	})
 }
@@ -179,13 +186,13 @@ func TestWaitingForAConnectionDoesNotUseUpATimeout(t *testing.T) {
 	r.serve(once, once.Handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
 		if calls.Add(1) <= messages {
 			calling.Done()
-			calling.Wait() // so all ask for a connection at once, and need 2.4 s between them
+			calling.Wait() // so all ask for a connection at once, and need 4 s between them
 		}
-		if _, err := tx.Exec(ctx, "SELECT pg_sleep($1)", 0.3); err != nil {
+		if _, err := tx.Exec(ctx, "SELECT pg_sleep($1)", 0.5); err != nil {
 			return err
 		}
 		return r.effect(ctx, tx, m)
-	}), stock.Timeout(1500*time.Millisecond))
+	}), stock.Timeout(3*time.Second))
 	r.deliverEach(numbered("", messages)...)()
 	require.Len(t, r.effects(), messages)
 	require.Greater(t, calls.Load(), int64(messages))
@@ -194,7 +201,9 @@ func TestWaitingForAConnectionDoesNotUseUpATimeout(t *testing.T) {
 func TestAtShutdownRunningHandlersFinishAndQueuedOnesDoNotStart(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testenv.DB(t), onPgx).onPoolOfFour()
-	const messages = 30
+	// The first 64 are noted in case of a crash. While that is slow they ask for no
+	// connection, so all of them may start. The rest are sure to queue.
+	const messages = 150
 	var arrived sync.WaitGroup
 	var started, cancelled atomic.Int64
 	arrived.Add(messages)
@@ -221,10 +230,10 @@ func TestAtShutdownRunningHandlersFinishAndQueuedOnesDoNotStart(t *testing.T) {
 	}
 	arrived.Wait()
 	for range 3 {
-		<-running
+		await(t, running)
 	}
 	go stop()
-	require.False(t, <-acks, "a queued message was not handed back at once")
+	require.False(t, await(t, acks), "a queued message was not handed back at once")
 	close(release)
 	stop()
 	require.Zero(t, cancelled.Load())
