@@ -1,11 +1,20 @@
 ifeq ($(RACE),1)
 export GOFLAGS := $(shell go env GOFLAGS) -race
+# The race detector otherwise sleeps for a second as each program ends.
+export GORACE ?= atexit_sleep_ms=0
 endif
 
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-# Most tests spend their time waiting for a server, so more run at once than there are CPUs.
-GO_TEST = go test -parallel 6
+# Tests often wait for a server, so a few more run at once than there are CPUs. Many more would
+# cost time, since each new schema makes PostgreSQL plan the other tests' statements again.
+# "make lint" runs go vet.
+JOBS := $(shell echo $$(($$(nproc 2>/dev/null || sysctl -n hw.ncpu) + 1)))
+TEST_FLAGS = -vet=off -p $(JOBS) -parallel $(or $(filter 2 3 4 5,$(JOBS)),6)
+GO_TEST = go test $(TEST_FLAGS)
+
+# These take longest or mostly wait, so they start first.
+SLOW_PACKAGES = ./middleware ./outbox ./kafka ./kafka/wmkafka ./cmd/millrace ./examples/checkout ./internal/steering ./inbox ./internal/pg ./saga
 
 # Any package whose tests ask for a broker joins these by itself. Of the two large ones that
 # mostly need none, only BROKER_TESTS run.
@@ -18,7 +27,7 @@ DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./middleware
 FUZZTIME ?= 10s
 
 .PHONY: chaos chaos-quick chaos-broken soak
-.PHONY: test-pgbouncer test-postgres fuzz
+.PHONY: test-library test-lab test-pgbouncer test-postgres fuzz
 .PHONY: help dist demo test test-browser test-kafka test-alerts bench lint
 
 help: ## List the targets
@@ -28,8 +37,13 @@ demo: ## Run the checkout example; ARGS="--orders 500" passes flags
 	@go run ./examples/checkout $(ARGS)
 
 test: ## Run the tests; RACE=1 adds the race detector
-	$(GO_TEST) ./...
-	go -C lab test ./...
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-library test-lab
+
+test-library:
+	$(GO_TEST) $(SLOW_PACKAGES) ./...
+
+test-lab:
+	go -C lab test -vet=off ./...
 
 test-browser: ## Test the dashboard in headless Chromium (needs chromium on PATH, or CHROMIUM)
 	go -C lab test -count=1 -tags browser ./browser
