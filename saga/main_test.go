@@ -71,12 +71,7 @@ type unclosable struct{ message.Subscriber }
 func (unclosable) Close() error { return nil }
 
 func (s *shop) serve(register func(*message.Router, message.Subscriber)) (stop func()) {
-	router, err := message.NewRouter(message.RouterConfig{}, nil)
-	require.NoError(s, err)
-	register(router, unclosable{s.broker})
-	stop = s.run(router.Run)
-	<-router.Running()
-	return stop
+	return testenv.RunRouter(s, func(router *message.Router) { register(router, unclosable{s.broker}) })
 }
 
 // define sets the orchestrator that starts sagas, and does not run it.

@@ -200,7 +200,7 @@ func (s *Scene) Deliver(key, payload string, ids ...string) {
 	s.consumer.Do(func() {
 		once, err := middleware.New(s.Pool, middleware.Config{Consumer: "billing", Schema: s.Schema, Logger: s.log})
 		require.NoError(s.t, err)
-		s.route(func(router *message.Router) {
+		testenv.RunRouter(s.t, func(router *message.Router) {
 			router.AddConsumerHandler("charge", Orders, once.Subscriber(s.wire), once.Handle(func(_ context.Context, _ pgx.Tx, msg *message.Message) error {
 				if !s.mended.Load() {
 					return inbox.Permanent(fmt.Errorf("cannot charge %s", msg.Payload))
@@ -229,14 +229,6 @@ func (s *Scene) AwaitHandled(ids ...string) {
 	})
 }
 
-func (s *Scene) route(register func(*message.Router)) {
-	router, err := message.NewRouter(message.RouterConfig{}, nil)
-	require.NoError(s.t, err)
-	register(router)
-	s.background(router.Run)
-	<-router.Running()
-}
-
 // Stick starts a saga named "checkout", and waits until it is stuck at its second
 // step, which fails with the id in its error.
 func (s *Scene) Stick(id string) {
@@ -260,7 +252,7 @@ func (s *Scene) Stick(id string) {
 			Inbox: inbox.Policy{MaxAttempts: 2, MinBackoff: time.Millisecond},
 		}, checkout)
 		require.NoError(s.t, err)
-		s.route(func(router *message.Router) { s.orders.Register(router, s.wire) })
+		testenv.RunRouter(s.t, func(router *message.Router) { s.orders.Register(router, s.wire) })
 	})
 	require.NoError(s.t, pgx.BeginFunc(s.t.Context(), s.Pool, func(tx pgx.Tx) error {
 		_, err := checkout.Start(s.t.Context(), s.orders, tx, id, order{id})

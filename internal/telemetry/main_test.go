@@ -98,16 +98,9 @@ func (r *rig) once() *middleware.Once {
 	return once
 }
 
-func (r *rig) route(register func(*message.Router)) {
-	router := message.NewDefaultRouter(nil)
-	register(router)
-	r.run(router.Run)
-	<-router.Running()
-}
-
 func (r *rig) consume(fn func(context.Context, pgx.Tx, *message.Message) error) {
 	once := r.once()
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler("reserve", "orders", once.Subscriber(r.broker), once.Handle(fn))
 	})
 }

@@ -173,7 +173,7 @@ func TestAMessageThatIsStoredFirstKeepsItsTrace(t *testing.T) {
 	require.NoError(t, publisher.Publish("hooks", msg))
 	require.Empty(t, msg.Metadata, "the caller's message is left alone")
 
-	r.route(func(router *message.Router) {
+	testenv.RunRouter(r.t, func(router *message.Router) {
 		router.AddConsumerHandler("hook", "hooks", subscriber, r.once().Handle(func(context.Context, pgx.Tx, *message.Message) error { return nil }))
 	})
 	requireChild(t, r.spans(id, "request", 1)[0], r.spans(id, "process hooks", 1)[0])
@@ -200,7 +200,7 @@ func TestASagaKeepsItsTraceAndCorrelationPastATimeoutAndABareReply(t *testing.T)
 	require.NoError(t, err)
 	r.gauges()
 	r.relay(r.broker)
-	r.route(func(router *message.Router) { sagas.Register(router, r.broker) })
+	testenv.RunRouter(r.t, func(router *message.Router) { sagas.Register(router, r.broker) })
 	ctx, id := r.request()
 	require.NoError(t, pgx.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error {
 		_, err := trip.Start(ctx, sagas, tx, "trip-1", "")

@@ -47,15 +47,13 @@ func consume(t *testing.T, db testenv.Database, sub message.Subscriber, topic st
 	cfg.Schema, cfg.Logger = db.Schema, testenv.Logger(t)
 	once, err := middleware.New(db.Pool, cfg)
 	require.NoError(t, err)
-	router := message.NewDefaultRouter(nil)
-	router.AddConsumerHandler("record", topic, once.Subscriber(sub), once.Handle(func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+	record := once.Handle(func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
 		if _, err := tx.Exec(ctx, db.SQL(`INSERT INTO {schema}.effects (key, payload) VALUES ($1, $2)`), millrace.Key(msg), string(msg.Payload)); err != nil {
 			return err
 		}
 		return check(ctx, msg)
-	}))
-	background(t, router.Run)
-	<-router.Running()
+	})
+	testenv.RunRouter(t, func(router *message.Router) { router.AddConsumerHandler("record", topic, once.Subscriber(sub), record) })
 }
 
 // effects waits for n effects, and returns the payloads of each key in order.

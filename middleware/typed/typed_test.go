@@ -188,16 +188,19 @@ func deploy[T any](t *testing.T, db testenv.Database, once *middleware.Consumer[
 		handle, err := typed.Handler(typed.Config{}, route)
 		require.NoError(t, err)
 		broker := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
-		router := message.NewDefaultRouter(nil)
-		router.AddConsumerHandler("charge", "orders", once.Subscriber(broker), once.Handle(handle))
+		stopRouter := testenv.RunRouter(t, func(router *message.Router) {
+			router.AddConsumerHandler("charge", "orders", once.Subscriber(broker), once.Handle(handle))
+		})
 		relay, err := outbox.NewRelay(db.Pool, broker, outbox.RelayConfig{Schema: db.Schema, Logger: testenv.Logger(t)})
 		require.NoError(t, err)
 		relaying, cancel := context.WithCancel(ctx)
-		var routed, relayed sync.WaitGroup
-		routed.Go(func() { assert.NoError(t, router.Run(context.Background())) })
-		<-router.Running()
+		var relayed sync.WaitGroup
 		relayed.Go(func() { assert.NoError(t, relay.Run(relaying)) })
-		return func() { cancel(); relayed.Wait(); assert.NoError(t, router.Close()); routed.Wait() }
+		return func() {
+			cancel()
+			relayed.Wait()
+			stopRouter()
+		}
 	}
 	add := func(e outbox.Event, err error) {
 		require.NoError(t, err)
