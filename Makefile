@@ -17,10 +17,10 @@ GO_TEST = go test $(TEST_FLAGS)
 SLOW_PACKAGES = ./middleware ./outbox ./kafka ./kafka/wmkafka ./cmd/millrace ./examples/checkout ./internal/steering ./inbox ./internal/pg ./saga
 
 # Any package whose tests ask for a broker joins these by itself. Of the two large ones that
-# mostly need none, only BROKER_TESTS run.
+# mostly need none, only BROKER_TESTS run, which names each of their tests that asks for one.
 KAFKA_PACKAGES = ./kafka/... ./cmd/... ./examples/... ./internal/devstack $(filter-out ./middleware/ ./outbox/, \
 	$(sort $(dir $(shell grep -rlE --exclude-dir=lab --include='*_test.go' 'testenv\.(Brokers|Topic)\b' .))))
-BROKER_TESTS = EachKeysEffects|AnOutageOfWhatAHandlerCalls|TakeRunsOfOneKey|ABusyKey|ATopicThatKafkaRefusesHoldsBackNoOther
+BROKER_TESTS = EachKeysEffects|AnOutageOfWhatAHandlerCalls|ARunOfBadMessages|PastTheInboxsBound|TakeRunsOfOneKey|ABusyKey|APartitionsLookUp|ALargePayloadThatAHandlerChanges|ATopicThatKafkaRefusesHoldsBackNoOther
 
 # Those that reach the database through DATABASE_URL, and need no session of their own.
 DATABASE_PACKAGES ?= . ./internal/pg ./internal/engine ./outbox/... ./middleware/... ./inbox/... ./dedup/... ./saga/... ./admin/... ./millracetest ./internal/upgrade ./cmd/...
