@@ -130,3 +130,13 @@ func TestPostgresEndsWithItsProgram(t *testing.T) {
 		})
 	}
 }
+
+func TestServersFromOneTemplateDoNotShareAPassword(t *testing.T) {
+	t.Parallel()
+	_, first := testenv.PrivateDB(t)
+	_, second := testenv.PrivateDB(t)
+	const verifier = "SELECT rolpassword FROM pg_authid WHERE rolname = 'postgres'"
+	require.NotEqual(t, query(t, first.URL, verifier), query(t, second.URL, verifier))
+	_, err := pgx.Connect(t.Context(), first.URLAt(second.Address()))
+	require.ErrorContains(t, err, "password authentication failed")
+}

@@ -10,10 +10,14 @@ import (
 	"os"
 
 	"github.com/millrace-go/millrace/internal/devstack"
+	"github.com/millrace-go/millrace/internal/testenv"
 )
 
 func main() {
 	devstack.Wrap("withpgbouncer", func(ctx context.Context, run func(env ...string) error) error {
+		// Only the servers go in memory, where the command may not be allowed to run what it builds.
+		ownTempDir := "TMPDIR=" + os.Getenv("TMPDIR")
+		testenv.UseMemory()
 		server, err := devstack.StartPostgres(ctx, devstack.PostgresConfig{})
 		if err != nil {
 			return err
@@ -25,6 +29,6 @@ func main() {
 		}
 		defer pooler.Close()
 		mode := url.QueryEscape(cmp.Or(os.Getenv("EXEC_MODE"), "cache_describe"))
-		return run("DATABASE_URL="+pooler.URL+"&default_query_exec_mode="+mode, "WAL_DATABASE_URL="+server.URL)
+		return run(ownTempDir, "DATABASE_URL="+pooler.URL+"&default_query_exec_mode="+mode, "WAL_DATABASE_URL="+server.URL)
 	})
 }
