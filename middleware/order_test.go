@@ -68,6 +68,14 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 	chains := map[string]chain{}
 	// An InstantAck further out answers before the work is done, so that is counted apart.
 	var entered sync.WaitGroup
+	var reached sync.Map
+	millrace := func(next message.HandlerFunc) message.HandlerFunc {
+		wrapped := once.Middleware(next)
+		return func(m *message.Message) ([]*message.Message, error) {
+			reached.Store(m.UUID, true)
+			return wrapped(m)
+		}
+	}
 	testenv.RunRouter(r.t, func(router *message.Router) {
 		for _, a := range stockMiddleware {
 			for _, b := range stockMiddleware {
@@ -88,7 +96,7 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 							return nil, r.effect(ctx, tx, m)
 						}))
 					stack := []message.HandlerMiddleware{a.build(), b.build()}
-					stack = append(stack[:at:at], append([]message.HandlerMiddleware{once.Middleware}, stack[at:]...)...)
+					stack = append(stack[:at:at], append([]message.HandlerMiddleware{millrace}, stack[at:]...)...)
 					done := sync.OnceFunc(entered.Done)
 					entered.Add(1)
 					h.AddMiddleware(func(next message.HandlerFunc) message.HandlerFunc {
@@ -112,6 +120,12 @@ func TestNoOrderOfMiddlewareCommitsHalfAChangeOrDoublesOne(t *testing.T) {
 		writes := r.Int(t, `SELECT count(*) FROM {schema}.effects WHERE id = $1`, name)
 		letters, err := r.dead.List(t.Context(), inbox.Filter{EventID: name}, inbox.Page{})
 		require.NoError(t, err)
+		if _, arrived := reached.Load(name); !arrived {
+			// Retry calls nothing once the early Ack has ended the context, so Millrace never had the message.
+			require.Equal(t, "[InstantAck Retry Millrace]", name)
+			require.Zero(t, writes)
+			continue
+		}
 		if len(letters) == 0 {
 			require.EqualValues(t, 2, writes, name)
 			continue
