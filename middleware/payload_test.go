@@ -14,7 +14,7 @@ import (
 	"github.com/millrace-go/millrace/outbox"
 )
 
-func TestALargePayloadThatAHandlerChangesIsWholeInEveryLaterRun(t *testing.T) {
+func TestALargePayloadThatAHandlerChangesIsWholeForEveryoneElse(t *testing.T) {
 	t.Parallel()
 	const size = 100_000
 	for name, subscriber := range map[string]func(*testing.T) message.Subscriber{
@@ -27,7 +27,7 @@ func TestALargePayloadThatAHandlerChangesIsWholeInEveryLaterRun(t *testing.T) {
 			large.Payload = bytes.Repeat([]byte("a"), size)
 			runs := 0
 			once := r.once()
-			r.consumeFrom(subscriber(t), once, once.Handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+			handle := once.Handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
 				runs++
 				assert.Equal(t, size, bytes.Count(m.Payload, []byte("a")), "run %d", runs)
 				clear(m.Payload)
@@ -38,7 +38,12 @@ func TestALargePayloadThatAHandlerChangesIsWholeInEveryLaterRun(t *testing.T) {
 					return errBroken // it runs again from the inbox
 				}
 				return r.effect(ctx, tx, m)
-			}), []*message.Message{large})
+			})
+			r.consumeFrom(subscriber(t), once, func(m *message.Message) error {
+				err := handle(m)
+				assert.Equal(t, size, bytes.Count(m.Payload, []byte("a")), "as a middleware further out sees it")
+				return err
+			}, []*message.Message{large})
 			r.awaitInOrder(1)
 		})
 	}

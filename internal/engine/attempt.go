@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -59,7 +60,7 @@ func (a *Attempt) init(ctx context.Context, r *run, d *Delivery) {
 	if r.work.size > 1 {
 		a.values = r.traced(ctx, d)
 	}
-	a.msg = message.NewMessage(d.msg.UUID, d.payloadForAttempt())
+	a.msg = message.NewMessage(d.msg.UUID, bytes.Clone(d.msg.Payload))
 	if d.msg.Metadata != nil {
 		a.msg.Metadata = maps.Clone(d.msg.Metadata)
 	}

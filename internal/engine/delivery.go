@@ -67,8 +67,6 @@ type Delivery struct {
 	reserved string
 	// noted: it has been tracked for a crash. suspect: a process died while handling it.
 	noted, suspect bool
-	// payloadGiven: an attempt has had msg's own payload, and may have changed it. See payload.go.
-	payloadGiven bool
 	// leaving: it was told to stop while it was running.
 	leaving bool
 }

@@ -58,8 +58,7 @@ func (m *storedMessage) Order() uint64 { return m.run.order }
 func (m *storedMessage) Stale() bool   { return m.run.stopped.Load() }
 func (m *storedMessage) Widen(n int)   { m.run.feed.sub.widened.Store(int64(n)) }
 
-func (*storedMessage) Payload() []byte { return nil }
-func (*storedMessage) Drains() bool    { return false }
+func (*storedMessage) Drains() bool { return false }
 
 func (m *storedMessage) Upcoming(n int) (upcoming []flow.Upcoming) {
 	for i := range min(n, len(m.following)) {

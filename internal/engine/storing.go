@@ -74,7 +74,7 @@ func (h *handler) takeEntries() (parts []part, entries []store.Entry) {
 			q.room -= d.content.Units()
 			p.deliveries = append(p.deliveries, d)
 			entries = append(entries, store.Entry{
-				Content: d.contentToStore(), Event: d.lookup.Event, Progress: d.progress, Key: d.key, Failure: d.decision.Failure, Suspect: d.suspect,
+				Content: d.content, Event: d.lookup.Event, Progress: d.progress, Key: d.key, Failure: d.decision.Failure, Suspect: d.suspect,
 			})
 		}
 		if len(p.deliveries) > 0 {

@@ -57,9 +57,6 @@ type Delivery interface {
 	Stale() bool
 	// Upcoming returns up to n messages of the same Order that are next to be sent.
 	Upcoming(n int) []Upcoming
-	// Payload returns the subscriber's own copy of the payload, which must not be changed,
-	// or nil if it has none. Once it has returned the payload, it always does.
-	Payload() []byte
 	// Drains reports whether, on shutdown, the message's context ends only after its
 	// handler has had time to finish.
 	Drains() bool

@@ -16,7 +16,6 @@ type delivery struct {
 	context.Context
 	partition *partition
 	offset    int64
-	payload   []byte
 }
 
 var _ flow.Delivery = (*delivery)(nil)
@@ -28,12 +27,11 @@ func (d *delivery) Value(key any) any {
 	return d.Context.Value(key)
 }
 
-func (*delivery) Widen(int)         {}
-func (*delivery) Next()             {}
-func (*delivery) Stale() bool       { return false }
-func (*delivery) Drains() bool      { return false }
-func (d *delivery) Order() uint64   { return d.partition.order }
-func (d *delivery) Payload() []byte { return d.payload }
+func (*delivery) Widen(int)       {}
+func (*delivery) Next()           {}
+func (*delivery) Stale() bool     { return false }
+func (*delivery) Drains() bool    { return false }
+func (d *delivery) Order() uint64 { return d.partition.order }
 
 func (d *delivery) Upcoming(n int) (upcoming []flow.Upcoming) {
 	for _, record := range *d.partition.claim.taken.Load() {
@@ -92,5 +90,7 @@ func (c *visibleClaim) run(ctx context.Context) {
 				return
 			}
 		}
+		// A record shares its memory with a whole fetch, which an idle partition must not keep.
+		c.taken.Store(new([]*sarama.ConsumerMessage))
 	}
 }

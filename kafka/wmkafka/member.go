@@ -193,7 +193,7 @@ func (p *partition) deliver(inner *message.Message, offset int64, out chan<- *me
 	defer cancel()
 	msg := inner.Copy()
 	msg.Payload = bytes.Clone(inner.Payload)
-	msg.SetContext(&delivery{Context: ctx, partition: p, offset: offset, payload: inner.Payload})
+	msg.SetContext(&delivery{Context: ctx, partition: p, offset: offset})
 
 	// The session also ends with the subscription.
 	leaving := p.session.Context()

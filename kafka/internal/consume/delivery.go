@@ -74,13 +74,6 @@ func (d *delivery) Upcoming(n int) (upcoming []flow.Upcoming) {
 	return upcoming
 }
 
-func (d *delivery) Payload() []byte {
-	d.dispatcher.mu.Lock()
-	defer d.dispatcher.mu.Unlock()
-	d.task.keepsPayload = true
-	return d.task.record.Payload
-}
-
 func (*delivery) Drains() bool { return true }
 
 func (d *delivery) Order() uint64 { return d.task.key.order }

@@ -50,13 +50,11 @@ func (in *intake) task(r *kgo.Record) *task {
 	return t
 }
 
-// copyBorrowed leaves no unfinished task holding on to an earlier poll. mu guards the tasks.
+// copyBorrowed leaves no task holding on to an earlier poll. mu guards the tasks.
 func (in *intake) copyBorrowed(mu sync.Locker) {
 	for _, t := range in.borrowers {
 		mu.Lock()
-		if !t.finished {
-			t.record.Payload = bytes.Clone(t.record.Payload)
-		}
+		t.record.Payload = bytes.Clone(t.record.Payload)
 		mu.Unlock()
 	}
 	in.borrowers = nil

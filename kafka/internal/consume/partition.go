@@ -30,8 +30,6 @@ type task struct {
 	follower *task
 	// delivery is set by the dispatcher while the task is out.
 	delivery *delivery
-	// keepsPayload: a consumer may ask for the payload even after the task has finished.
-	keepsPayload, finished bool
 }
 
 // A key holds the unfinished tasks that share a Kafka key in one partition. Keyless
@@ -133,10 +131,7 @@ func (p *partition) finish(t *task) {
 	}
 	// Whoever still holds t must not keep a chain of others alive, or a fetch.
 	t.older, t.newer, t.follower = nil, nil, nil
-	t.finished = true
-	if !t.keepsPayload {
-		t.record.Payload = nil
-	}
+	t.record.Payload = nil
 }
 
 // offer puts a key in line if its next task may start.
