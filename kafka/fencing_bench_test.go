@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -20,7 +21,7 @@ type soleLeader struct{}
 func (soleLeader) OutboxID() string                   { return "benchmark" }
 func (soleLeader) ConfirmLease(context.Context) error { return nil }
 func (soleLeader) Waiting(wire.Partition) bool        { return false }
-func (soleLeader) KeyPartitions(_ context.Context, _ string, partitions int) (int, error) {
+func (soleLeader) KeyPartitions(_ context.Context, _ string, partitions int, _ time.Time) (int, error) {
 	return partitions, nil
 }
 

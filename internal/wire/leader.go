@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"fmt"
+	"time"
 )
 
 // Leader is what a relay, for one term as leader, offers to a publisher that knows about partitions.
@@ -12,8 +13,9 @@ type Leader interface {
 	// ConfirmLease fails unless the relay still leads.
 	ConfirmLease(ctx context.Context) error
 	// KeyPartitions returns how many of a topic's partitions take keys. It fails with a
-	// [WaitError] while the topic's keys are about to move.
-	KeyPartitions(ctx context.Context, topic string, partitions int) (int, error)
+	// [WaitError] while the topic's keys are about to move. countedAt is when a broker
+	// last said that the topic has so many partitions.
+	KeyPartitions(ctx context.Context, topic string, partitions int, countedAt time.Time) (int, error)
 	// Waiting reports that the relay has set events aside for a partition. More are to
 	// join them, and not to be tried.
 	Waiting(Partition) bool

@@ -44,7 +44,9 @@ func TestATimestampThatTheBrokerWillNotTakeIsARefusal(t *testing.T) {
 // twoPartitions is a relay whose keys use the first two partitions.
 type twoPartitions struct{ wire.Leader }
 
-func (twoPartitions) KeyPartitions(context.Context, string, int) (int, error) { return 2, nil }
+func (twoPartitions) KeyPartitions(context.Context, string, int, time.Time) (int, error) {
+	return 2, nil
+}
 
 func TestARelaysKeysStayOffAddedPartitions(t *testing.T) {
 	t.Parallel()

@@ -3,6 +3,7 @@ package wmkafka
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -52,6 +53,13 @@ func contextOf(msg *sarama.ProducerMessage) context.Context {
 	return context.Background()
 }
 
+const (
+	// metadataRefresh is how soon a publisher hears of added partitions. A relay waits for that once keys have moved.
+	metadataRefresh = 10 * time.Second
+	// sarama does not say when it counted a topic's partitions. assumedCountAge allows for many refreshes that failed.
+	assumedCountAge = 5 * time.Minute
+)
+
 // layoutPartitioner keeps a relay's keys on the partitions that they had before more were added.
 type layoutPartitioner struct{ sarama.Partitioner }
 
@@ -65,7 +73,7 @@ func (p layoutPartitioner) Partition(msg *sarama.ProducerMessage, partitions int
 	if leader == nil || msg.Key == nil || !p.MessageRequiresConsistency(msg) {
 		return p.Partitioner.Partition(msg, partitions)
 	}
-	withKeys, err := leader.KeyPartitions(ctx, msg.Topic, int(partitions))
+	withKeys, err := leader.KeyPartitions(ctx, msg.Topic, int(partitions), time.Now().Add(-assumedCountAge))
 	if err != nil {
 		return 0, err
 	}

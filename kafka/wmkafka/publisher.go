@@ -51,6 +51,7 @@ func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	settings.Producer.Return.Successes = true
 	settings.Producer.Return.Errors = true
 	settings.Producer.MaxMessageBytes = max(settings.Producer.MaxMessageBytes, minMessageBytes)
+	settings.Metadata.RefreshFrequency = metadataRefresh
 	settings.Producer.Partitioner = withKeyLayout(newSchemaPartitioner)
 	if cfg.Partitioner != nil {
 		settings.Producer.Partitioner = withKeyLayout(cfg.Partitioner)

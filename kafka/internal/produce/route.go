@@ -100,7 +100,7 @@ func (r *router) view(name string) *topicView {
 	view.keyPartitions = view.partitions
 	view.destinations = make([]destination, view.partitions)
 	if r.leader != nil {
-		view.keyPartitions, view.keyErr = r.leader.KeyPartitions(r.ctx, name, view.partitions)
+		view.keyPartitions, view.keyErr = r.leader.KeyPartitions(r.ctx, name, view.partitions, view.checked)
 	}
 	return view
 }

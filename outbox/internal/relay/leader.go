@@ -49,7 +49,7 @@ type keyLayout struct {
 }
 
 // KeyPartitions implements [wire.Leader].
-func (t *term) KeyPartitions(ctx context.Context, topic string, partitions int) (int, error) {
+func (t *term) KeyPartitions(ctx context.Context, topic string, partitions int, countedAt time.Time) (int, error) {
 	t.layouts.mu.Lock()
 	defer t.layouts.mu.Unlock()
 	layout := t.layouts.byTopic[topic]
@@ -65,7 +65,7 @@ func (t *term) KeyPartitions(ctx context.Context, topic string, partitions int) 
 		return 0, &wire.WaitError{Partition: wire.Partition{Topic: topic, Index: wire.UnknownPartition}, Cause: errKeysMoving}
 	}
 	if partitions < layout.partitions {
-		return t.shrunkLayout(ctx, topic, layout, partitions)
+		return t.shrunkLayout(ctx, topic, layout, partitions, countedAt)
 	}
 	layout.fewerSince = time.Time{}
 	if partitions > layout.partitions && time.Since(layout.warnedAt) > time.Hour {
@@ -78,11 +78,12 @@ func (t *term) KeyPartitions(ctx context.Context, topic string, partitions int) 
 
 // shrunkLayout handles a count below the stored one. Either the publisher has yet to hear of
 // added partitions, or the topic was made anew, and has no earlier events to overtake.
-func (t *term) shrunkLayout(ctx context.Context, topic string, layout *keyLayout, partitions int) (int, error) {
+// Only a later answer from a broker shows the latter: in an outage the publisher repeats its last count.
+func (t *term) shrunkLayout(ctx context.Context, topic string, layout *keyLayout, partitions int, countedAt time.Time) (int, error) {
 	if layout.fewerSince.IsZero() {
 		layout.fewerSince = time.Now()
 	}
-	if time.Since(layout.fewerSince) < metadataSettles {
+	if countedAt.Sub(layout.fewerSince) < metadataSettles {
 		return 0, fmt.Errorf("topic %q has %d partitions, and had %d", topic, partitions, layout.partitions)
 	}
 	b := t.lease.begin()
