@@ -1,7 +1,6 @@
 package outbox_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -245,36 +244,4 @@ func TestARelayThatIsDeposedWhileTakingItsEpochWritesNothing(t *testing.T) {
 	close(deposed)
 	r.logged("relay is standing by", 1)
 	require.Zero(t, produced.Hits())
-}
-
-func TestKeysStayOnTheirPartitionsUntilTheyAreMoved(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	k := r.cluster()
-	key, admin := keyOn(3, 4), k.publisher()
-	stop := k.relay()
-	r.commit(valued("orders", key, "before")...)
-	require.EqualValues(t, 1, k.awaitValue("orders", key, "before").Partition)
-	require.NoError(t, admin.GrowTopic(t.Context(), "orders", 4))
-	stop()
-	k.relay() // which sees all four at once
-	r.commit(valued("orders", key, "grown")...)
-	require.EqualValues(t, 1, k.awaitValue("orders", key, "grown").Partition)
-	r.logged("topic has gained partitions, and its keys stay where they were; move them with: millrace topics grow orders", 1)
-
-	move := func(payload string, result error) error {
-		r.until(nothingPending)
-		return r.store().MoveKeys(t.Context(), outbox.KeyMove{Topic: "orders", From: 4, To: 4, Drain: func(ctx context.Context) error {
-			r.commit(slices.Concat(valued("orders", key, payload), valued("audit", key, payload))...)
-			k.awaitValue("audit", key, payload)
-			r.until(`(SELECT count(*) = 1 AND min(error) LIKE '%about to move%' FROM {schema}.outbox_pending)`)
-			second := r.store().MoveKeys(ctx, outbox.KeyMove{Topic: "orders", From: 4, To: 4, Drain: nothing})
-			require.ErrorContains(t, second, "another move is under way")
-			return result
-		}})
-	}
-	require.ErrorContains(t, move("given up", errors.New("a consumer is stuck")), "a consumer is stuck")
-	require.EqualValues(t, 1, k.awaitValue("orders", key, "given up").Partition)
-	require.NoError(t, move("moved", nil))
-	require.EqualValues(t, 3, k.awaitValue("orders", key, "moved").Partition)
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -13,13 +14,17 @@ type Leader interface {
 	// ConfirmLease fails unless the relay still leads.
 	ConfirmLease(ctx context.Context) error
 	// KeyPartitions returns how many of a topic's partitions take keys. It fails with a
-	// [WaitError] while the topic's keys are about to move. countedAt is when a broker
-	// last said that the topic has so many partitions.
+	// [WaitError] while the topic's keys are about to move, and with [ErrFewerPartitions].
+	// countedAt is when a broker last said that the topic has so many partitions, or zero.
 	KeyPartitions(ctx context.Context, topic string, partitions int, countedAt time.Time) (int, error)
 	// Waiting reports that the relay has set events aside for a partition. More are to
 	// join them, and not to be tried.
 	Waiting(Partition) bool
 }
+
+// ErrFewerPartitions means that a publisher's count is below the one that the relay has stored.
+// The relay accepts the lower count once brokers have gone on giving it for some time.
+var ErrFewerPartitions = errors.New("the topic seems to have lost partitions")
 
 // Partition is one partition of a topic.
 type Partition struct {

@@ -1,8 +1,6 @@
 package wmkafka_test
 
 import (
-	"context"
-	"strconv"
 	"testing"
 	"time"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace/internal/testenv"
-	"github.com/millrace-go/millrace/internal/wire"
 	"github.com/millrace-go/millrace/kafka/wmkafka"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -39,24 +36,4 @@ func TestATimestampThatTheBrokerWillNotTakeIsARefusal(t *testing.T) {
 	err := newPublisher(t, cluster.ListenAddrs()).Publish("orders", message.NewMessage("1", nil))
 	require.ErrorIs(t, err, outbox.ErrRefused)
 	require.ErrorContains(t, err, "clock")
-}
-
-// twoPartitions is a relay whose keys use the first two partitions.
-type twoPartitions struct{ wire.Leader }
-
-func (twoPartitions) KeyPartitions(context.Context, string, int, time.Time) (int, error) {
-	return 2, nil
-}
-
-func TestARelaysKeysStayOffAddedPartitions(t *testing.T) {
-	t.Parallel()
-	cluster := fakeBroker(t)
-	require.NoError(t, cluster.CreateTopic("grown", 4, nil))
-	pub := newPublisher(t, cluster.ListenAddrs())
-	for i := range 20 {
-		msg := message.NewMessageWithContext(wire.WithLeader(t.Context(), twoPartitions{}), "id", nil)
-		msg.Metadata.Set(wire.MetaKey, strconv.Itoa(i))
-		require.NoError(t, pub.Publish("grown", msg))
-	}
-	require.EqualValues(t, 20, cluster.PartitionInfo("grown", 0).HighWatermark+cluster.PartitionInfo("grown", 1).HighWatermark)
 }

@@ -3,7 +3,6 @@ package wmkafka
 import (
 	"context"
 	"reflect"
-	"time"
 
 	"github.com/IBM/sarama"
 
@@ -51,38 +50,4 @@ func contextOf(msg *sarama.ProducerMessage) context.Context {
 		return ctx
 	}
 	return context.Background()
-}
-
-const (
-	// metadataRefresh is how soon a publisher hears of added partitions. A relay waits for that once keys have moved.
-	metadataRefresh = 10 * time.Second
-	// sarama does not say when it counted a topic's partitions. assumedCountAge allows for many refreshes that failed.
-	assumedCountAge = 5 * time.Minute
-)
-
-// layoutPartitioner keeps a relay's keys on the partitions that they had before more were added.
-type layoutPartitioner struct{ sarama.Partitioner }
-
-func withKeyLayout(inner sarama.PartitionerConstructor) sarama.PartitionerConstructor {
-	return func(topic string) sarama.Partitioner { return layoutPartitioner{inner(topic)} }
-}
-
-func (p layoutPartitioner) Partition(msg *sarama.ProducerMessage, partitions int32) (int32, error) {
-	ctx := contextOf(msg)
-	leader := wire.LeaderOf(ctx)
-	if leader == nil || msg.Key == nil || !p.MessageRequiresConsistency(msg) {
-		return p.Partitioner.Partition(msg, partitions)
-	}
-	withKeys, err := leader.KeyPartitions(ctx, msg.Topic, int(partitions), time.Now().Add(-assumedCountAge))
-	if err != nil {
-		return 0, err
-	}
-	return p.Partitioner.Partition(msg, int32(withKeys))
-}
-
-func (p layoutPartitioner) MessageRequiresConsistency(msg *sarama.ProducerMessage) bool {
-	if dynamic, ok := p.Partitioner.(sarama.DynamicConsistencyPartitioner); ok {
-		return dynamic.MessageRequiresConsistency(msg)
-	}
-	return p.RequiresConsistency()
 }

@@ -26,6 +26,7 @@ type PublisherConfig struct {
 	// commas or white space.
 	Brokers []string
 	// Sarama holds further settings, such as TLS and SASL. Start from sarama.NewConfig.
+	// Metadata is refreshed at least every 10 seconds.
 	Sarama *sarama.Config
 	// Partitioner defaults to the one that a relay's schema has stored, or else to the
 	// Java client's. Pass sarama.NewHashPartitioner for a topic that sarama's default
@@ -51,10 +52,10 @@ func NewPublisher(cfg PublisherConfig) (message.Publisher, error) {
 	settings.Producer.Return.Successes = true
 	settings.Producer.Return.Errors = true
 	settings.Producer.MaxMessageBytes = max(settings.Producer.MaxMessageBytes, minMessageBytes)
-	settings.Metadata.RefreshFrequency = metadataRefresh
-	settings.Producer.Partitioner = withKeyLayout(newSchemaPartitioner)
+	settings.Metadata.RefreshFrequency = min(cmp.Or(settings.Metadata.RefreshFrequency, maxMetadataAge), maxMetadataAge)
+	settings.Producer.Partitioner = withKeyLayout(newSchemaPartitioner, brokers, settings)
 	if cfg.Partitioner != nil {
-		settings.Producer.Partitioner = withKeyLayout(cfg.Partitioner)
+		settings.Producer.Partitioner = withKeyLayout(cfg.Partitioner, brokers, settings)
 	}
 	inner, err := stock.NewPublisher(stock.PublisherConfig{
 		Brokers:               brokers,

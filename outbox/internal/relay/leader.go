@@ -28,7 +28,7 @@ func (t *term) ConfirmLease(ctx context.Context) error {
 	return err
 }
 
-// metadataSettles is how long a publisher that is asking may take to hear of added partitions.
+// metadataSettles is how long a broker that is answering may take to hear of added partitions.
 const metadataSettles = 10 * time.Second
 
 var errKeysMoving = errors.New("its keys are about to move to added partitions")
@@ -44,7 +44,9 @@ type keyLayout struct {
 	partitions int
 	heldUntil  time.Time
 	warnedAt   time.Time
-	// fewerSince is when the publisher began to report fewer partitions.
+	// loadedAt is when the row was read. An earlier count may be from before keys were moved.
+	loadedAt time.Time
+	// fewerSince is when a broker first gave a lower count after that.
 	fewerSince time.Time
 }
 
@@ -78,26 +80,27 @@ func (t *term) KeyPartitions(ctx context.Context, topic string, partitions int, 
 
 // shrunkLayout handles a count below the stored one. Either the publisher has yet to hear of
 // added partitions, or the topic was made anew, and has no earlier events to overtake.
-// Only a later answer from a broker shows the latter: in an outage the publisher repeats its last count.
+// It takes two new answers from brokers to show the latter. In an outage the publisher repeats
+// its last count, and a broker that has just come back may be behind.
 func (t *term) shrunkLayout(ctx context.Context, topic string, layout *keyLayout, partitions int, countedAt time.Time) (int, error) {
-	if layout.fewerSince.IsZero() {
-		layout.fewerSince = time.Now()
+	if layout.fewerSince.IsZero() && countedAt.After(layout.loadedAt) {
+		layout.fewerSince = countedAt
 	}
-	if countedAt.Sub(layout.fewerSince) < metadataSettles {
-		return 0, fmt.Errorf("topic %q has %d partitions, and had %d", topic, partitions, layout.partitions)
+	if layout.fewerSince.IsZero() || countedAt.Sub(layout.fewerSince) < metadataSettles {
+		return 0, fmt.Errorf("%w: %q has %d, and had %d", wire.ErrFewerPartitions, topic, partitions, layout.partitions)
 	}
 	b := t.lease.begin()
 	b.Queue(`UPDATE {schema}.outbox_topics SET partitions = $2 WHERE topic = $1`, topic, partitions)
 	if err := b.Commit(ctx, t.db); err != nil {
 		return 0, fmt.Errorf("store the partitions of topic %q: %w", topic, err)
 	}
-	*layout = keyLayout{partitions: partitions}
+	*layout = keyLayout{partitions: partitions, loadedAt: time.Now()}
 	return partitions, nil
 }
 
 // storeLayout records the partitions of a topic that is new to the outbox, and returns its row.
 func (t *term) storeLayout(ctx context.Context, topic string, partitions int) (*keyLayout, error) {
-	var layout keyLayout
+	layout := keyLayout{loadedAt: time.Now()}
 	b := t.lease.begin()
 	b.Queue(`INSERT INTO {schema}.outbox_topics (topic, partitions) VALUES ($1, $2) ON CONFLICT DO NOTHING`, topic, partitions)
 	b.Queue(`SELECT partitions, (coalesce(extract(epoch FROM held_until - clock_timestamp()), 0) * 1e9)::bigint
