@@ -5,6 +5,8 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
+	"github.com/millrace-go/millrace/outbox"
 )
 
 const (
@@ -26,6 +29,7 @@ const (
 
 // runVictim is a consumer that dies on the message "killer". As a broker would, it
 // starts from the same messages each time. It exits with 0 once it has got past them.
+// The message "slow" is still running at the first deaths, and must not be blamed for them.
 func runVictim(url, schema string) {
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, url)
@@ -37,15 +41,27 @@ func runVictim(url, schema string) {
 		log.Fatal(err)
 	}
 	r := &rig{Database: testenv.Database{Schema: schema}, source: make(source)}
+	slowUnderWay := make(chan struct{})
+	signalSlow := sync.OnceFunc(func() { close(slowUnderWay) })
 	router := message.NewDefaultRouter(watermill.NopLogger{})
 	router.AddConsumerHandler("reserve", "orders", once.Subscriber(r.source), once.Handle(func(ctx context.Context, tx pgx.Tx, m *message.Message) error {
-		if m.UUID == "killer" {
+		switch m.UUID {
+		case "killer":
 			os.Exit(killed)
+		case "slow":
+			signalSlow()
+			time.Sleep(2 * time.Second)
 		}
 		return r.effect(ctx, tx, m)
 	}))
 	go func() { log.Fatal(router.Run(ctx)) }()
-	for _, m := range []*message.Message{msg("k", "first"), msg("k", "killer"), msg("k", "behind"), msg("other", "other")} {
+	r.source.deliver(msg("k", "first"))
+	go func() {
+		r.source.deliver(msg("slow", "slow"))
+		signalSlow()
+	}()
+	<-slowUnderWay
+	for _, m := range []*message.Message{msg("k", "killer"), msg("k", "behind"), msg("other", "other")} {
 		r.source.deliver(m)
 	}
 	for range time.Tick(10 * time.Millisecond) {
@@ -74,5 +90,31 @@ func TestAMessageThatKillsTheProcessEndsAsADeadLetter(t *testing.T) {
 	require.Contains(t, letter.Error, "the process died")
 	require.Equal(t, "payload of killer", string(letter.Message.Payload))
 	require.Equal(t, 1, letter.Waiting)
-	require.Equal(t, []string{"first", "other"}, r.effects())
+	require.ElementsMatch(t, []string{"first", "other", "slow"}, r.effects())
+}
+
+func TestHungMessagesThatAProcessDiedWithHoldBackNoOthersThatItHad(t *testing.T) {
+	r := pgxRig(t)
+	released := make(chan struct{})
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		if strings.HasPrefix(m.UUID, "hung") {
+			select {
+			case <-released:
+			case <-ctx.Done():
+			}
+		}
+		return r.effect(ctx, tx, m)
+	})
+	ids := []string{"hung-1", "hung-2", "hung-3", "hung-4", "hung-5", "quick-1", "quick-2"}
+	r.Exec(t, `INSERT INTO {schema}.inbox_probation (consumer, handler, event_id, process)
+		SELECT 'inventory', 'reserve', unnest($1::text[]), 'one that has died'`, ids)
+	for _, id := range ids {
+		r.deliver(msg(id, id))
+	}
+	r.until(`count(*) = 2 FROM {schema}.effects`)
+	require.ElementsMatch(t, []string{"quick-1", "quick-2"}, r.effects())
+
+	close(released)
+	r.until(inboxEmpty)
+	require.ElementsMatch(t, ids, r.effects())
 }

@@ -17,6 +17,8 @@ const (
 	// feedBytes is about the most that a feed has loaded.
 	feedBytes  = 32 << 20
 	renewEvery = store.HoldFor / 5
+	// suspectAloneFor is how long a suspect lane runs before others may start beside it.
+	suspectAloneFor = 500 * time.Millisecond
 )
 
 // feed delivers a subscription's stored messages as they fall due. It takes many lanes at
@@ -111,18 +113,15 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 	for _, r := range f.returning {
 		x.Return = append(x.Return, r.Held)
 	}
-	// One suspect runs at a time, so that the next crash points to one message.
-	hasSuspect := false
 	for r := range f.running {
 		if x.Renew {
 			x.Keep = append(x.Keep, r.Lane)
 		}
 		x.TakeBytes -= r.bytes
-		hasSuspect = hasSuspect || r.Suspect
 	}
 	if take && x.TakeBytes > 0 && !f.sub.paused.Load() {
 		x.Take = f.workers(known) - len(f.running)
-		x.TakeSuspect = x.Take > 0 && !hasSuspect
+		x.TakeSuspects, x.LastChance = f.suspectsToTake(x.Take)
 	}
 	taken, err := queue.Exchange(ctx, x)
 	if err != nil {
@@ -138,6 +137,25 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 	}
 	f.returning = nil
 	return taken, nil
+}
+
+// suspectsToTake says how many suspect lanes may start, up to room.
+//
+// A suspect runs without others, so that the next crash points to one message. But it may be
+// slow or hung. So once all that are running have had suspectAloneFor, as many again start.
+// A lane on its last chance starts only when none is running, since a crash condemns it.
+func (f *feed) suspectsToTake(room int) (n int, lastChance bool) {
+	running := 0
+	for r := range f.running {
+		if !r.Suspect {
+			continue
+		}
+		if time.Since(r.takenAt) < suspectAloneFor {
+			return 0, false
+		}
+		running++
+	}
+	return min(max(running, 1), room), running == 0
 }
 
 func (f *feed) workers(handlerKnown bool) int {

@@ -15,12 +15,8 @@ import (
 	"github.com/millrace-go/millrace/internal/store"
 )
 
-const (
-	// fatalCrashes is how often in a row a lane's holder may die before its first message is a dead letter.
-	fatalCrashes = 4
-	// maxLaneTime is when a lane is returned, so that its progress is saved and others get a turn.
-	maxLaneTime = 2 * time.Second
-)
+// maxLaneTime is when a lane is returned, so that its progress is saved and others get a turn.
+const maxLaneTime = 2 * time.Second
 
 // laneRun is a lane that a feed holds, while its messages are delivered.
 type laneRun struct {
@@ -69,7 +65,7 @@ func (m *storedMessage) Upcoming(n int) (upcoming []flow.Upcoming) {
 
 // deliver sends the lane's messages in order until one does not succeed, and notes what came of them.
 func (r *laneRun) deliver(ctx context.Context) {
-	if r.Crashes >= fatalCrashes {
+	if r.Crashes >= store.FatalCrashes {
 		d := r.newDelivery(ctx, 0)
 		defer d.stored.cancel()
 		d.settleUnhandled(result{outcome: refused, err: fmt.Errorf("the process died %d times in a row while handling this message", r.Crashes)})

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/millrace-go/millrace/internal/headers"
@@ -18,6 +19,9 @@ const (
 	// A lane is suspect once its holder has died suspectCrashes times in a row. Any message
 	// that the holder had may be the cause, so up to maxRows of them are then run alone.
 	suspectCrashes = 2
+	// FatalCrashes is how often in a row a lane's holder may die before its first message is a
+	// dead letter. With one fewer, the lane is on its last chance.
+	FatalCrashes = 4
 	// A take loads about takeRows messages, and from minRows to maxRows of each lane.
 	takeRows = 4096
 	minRows  = 32
@@ -30,7 +34,7 @@ type Held struct {
 	Handler string
 	// Crashes counts the holders in a row that never came back.
 	Crashes int
-	// Suspect: its messages are to be run one at a time, and apart from other suspects.
+	// Suspect: its messages are to be run one at a time, each in a transaction of its own.
 	Suspect  bool
 	Messages []Stored
 
@@ -63,9 +67,12 @@ type Exchange struct {
 	Renew bool
 	Keep  []Lane
 	// Take is the most lanes to take, and TakeBytes the most bytes, which is passed by at
-	// most one message a lane. TakeSuspect adds one suspect lane.
+	// most one message a lane.
 	Take, TakeBytes int
-	TakeSuspect     bool
+	// TakeSuspects is the most suspect lanes to take as well. Those on their last chance come
+	// after the others, and only with LastChance.
+	TakeSuspects int
+	LastChance   bool
 	// AnyHandler takes the lanes of any handler of the topic, in place of the queue's.
 	AnyHandler bool
 }
@@ -87,7 +94,7 @@ func (q Queue) Exchange(ctx context.Context, x Exchange) ([]*Held, error) {
 		q.renew(b, x)
 	}
 	var taken []*Held
-	if x.TakeSuspect {
+	if x.TakeSuspects > 0 {
 		q.take(b, x, true, &taken)
 	}
 	if x.Take > 0 {
@@ -155,20 +162,25 @@ func (q Queue) renew(b *pg.Batch, x Exchange) {
 
 const messageBytes = `length(headers) + coalesce(length(payload), 0)`
 
+var onLastChance = `crashes >= ` + strconv.Itoa(FatalCrashes-1)
+
 // take holds lanes that are due, and loads their first messages.
 func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
-	which, handler := `handler = $3 ORDER BY due_at`, q.Handler
+	which, order, handler := `handler = $3`, ` ORDER BY due_at`, q.Handler
 	if x.AnyHandler {
-		which, handler = `NOT starts_with(handler, $3)`, storeFirst
+		which, order, handler = `NOT starts_with(handler, $3)`, ``, storeFirst
 	}
 	lanes, rows := x.Take, maxRows
 	if suspect {
-		lanes, rows = 1, 1
+		lanes, rows, order = x.TakeSuspects, 1, ` ORDER BY `+onLastChance+`, due_at`
+		if !x.LastChance {
+			which += ` AND NOT ` + onLastChance
+		}
 	}
 	var held *Held
 	b.Queue(`WITH due AS (
 			SELECT lane, done_through FROM {schema}.inbox_lanes
-			WHERE consumer = $1 AND topic = $2 AND (careful > 0) = $4 AND due_at <= now() AND `+which+` LIMIT $5 FOR UPDATE SKIP LOCKED
+			WHERE consumer = $1 AND topic = $2 AND (careful > 0) = $4 AND due_at <= now() AND `+which+order+` LIMIT $5 FOR UPDATE SKIP LOCKED
 		), heads AS (
 			SELECT l.lane, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before
 			FROM due l, LATERAL (SELECT `+messageBytes+` AS bytes `+inLane+` ORDER BY seq LIMIT 1) head
