@@ -2,106 +2,87 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
+	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// behindRouter is the bare work with Watermill's router in front of it. It bounds any
-// consumer whose messages pass a router's middleware, however good its subscriber is.
-func (b bare) behindRouter(name string, shape shape) *side {
-	c := consumer{
-		settings: "Behind the router: the same, with each message sent through Watermill's router from memory.",
+// onKafka is the bare work behind Watermill's router, with its messages read from Kafka.
+// It bounds any consumer whose messages take that way.
+func (b bare) onKafka() consumer {
+	return consumer{
+		settings: b.settings + " The messages come from franz-go through Watermill's router, and no offset is committed.",
 		route: func(ctx context.Context, t *trial, pool *pgxpool.Pool, router *message.Router, a *accounts) error {
 			handler := func(msg *message.Message) error {
 				return b.transact(msg.Context(), pool, a, []int32{int32(numberOf(msg.Payload))})
 			}
 			if b.size > 1 {
-				handler = b.gathering(ctx, t, pool, a)
+				handler = b.gathering(ctx, pool, a)
 			}
-			window := min(max(2*b.workers*b.size, 256), a.keys)
-			router.AddConsumerHandler(handlerName(0), a.topicNames[0], memorySubscriber{a.workload, window}, handler)
+			client, err := t.client()
+			if err != nil {
+				return err
+			}
+			sub := bareSubscriber{workload: a.workload, client: client, window: max(2*b.workers*b.size, 256)}
+			router.AddConsumerHandler(handlerName(0), a.topicNames[0], sub, handler)
 			return nil
 		},
 	}
-	return &side{name: name, bound: true, settings: []string{consumeSettings, b.settings, c.settings}, run: func(ctx context.Context, t *trial) (figures, error) {
-		w, err := t.workload(ctx, shape)
-		if err != nil {
-			return nil, err
-		}
-		return c.time(ctx, t, w)
-	}}
 }
 
-// gathering starts the workers, and returns a handler that waits for its message's transaction.
-func (b bare) gathering(ctx context.Context, t *trial, pool *pgxpool.Pool, a *accounts) message.NoPublishHandlerFunc {
+// maxGather is how long a group waits to fill.
+const maxGather = 20 * time.Millisecond
+
+// gathering returns a handler that shares a transaction with the messages around it. The
+// first message of a group runs it.
+func (b bare) gathering(ctx context.Context, pool *pgxpool.Pool, a *accounts) message.NoPublishHandlerFunc {
 	type group struct {
-		numbers   []int32
-		committed chan struct{}
+		numbers    []int32
+		full, done chan struct{}
+		err        error
 	}
-	// A group is passed round for messages to join, until it is full or the rest are sent.
-	open, full := make(chan *group, 1), make(chan *group, a.events)
-	open <- &group{committed: make(chan struct{})}
-	size, left := min(b.size, a.keys), a.events
-	for range b.workers {
-		t.background(ctx, func(ctx context.Context) error {
-			for {
-				select {
-				case g := <-full:
-					err := b.transact(ctx, pool, a, g.numbers)
-					close(g.committed)
-					if err != nil {
-						return err
-					}
-				case <-ctx.Done():
-					return nil
-				}
-			}
-		})
+	var mu sync.Mutex
+	var open *group
+	workers := make(chan struct{}, b.workers)
+
+	join := func(number int) (g *group, first bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		first = open == nil
+		if first {
+			open = &group{full: make(chan struct{}), done: make(chan struct{})}
+		}
+		g = open
+		g.numbers = append(g.numbers, int32(number))
+		if len(g.numbers) == b.size {
+			close(g.full)
+			open = nil
+		}
+		return g, first
+	}
+	run := func(g *group) {
+		defer close(g.done)
+		select {
+		case <-g.full:
+		case <-time.After(maxGather):
+		}
+		workers <- struct{}{}
+		defer func() { <-workers }()
+		mu.Lock()
+		if open == g {
+			open = nil
+		}
+		mu.Unlock()
+		g.err = b.transact(ctx, pool, a, g.numbers)
 	}
 	return func(msg *message.Message) error {
-		g := <-open
-		g.numbers = append(g.numbers, int32(numberOf(msg.Payload)))
-		left--
-		next := g
-		if len(g.numbers) == size || left == 0 {
-			full <- g
-			next = &group{committed: make(chan struct{})}
+		g, first := join(numberOf(msg.Payload))
+		if first {
+			run(g)
 		}
-		open <- next
-		<-g.committed
-		return nil
+		<-g.done
+		return g.err
 	}
 }
-
-// memorySubscriber does the least that a subscriber can: it has no broker, headers or redelivery.
-type memorySubscriber struct {
-	*workload
-	// window is how many messages are out. Up to the number of keys, no two have the same key.
-	window int
-}
-
-func (s memorySubscriber) Subscribe(ctx context.Context, _ string) (<-chan *message.Message, error) {
-	out := make(chan *message.Message)
-	go func() {
-		defer close(out)
-		sent := make([]*message.Message, s.window)
-		for number := range s.events {
-			if earlier := sent[number%s.window]; earlier != nil {
-				select {
-				case <-earlier.Acked():
-				case <-ctx.Done():
-					return
-				}
-			}
-			msg := message.NewMessageWithContext(ctx, "", binary.BigEndian.AppendUint64(nil, uint64(number)))
-			sent[number%s.window] = msg
-			out <- msg
-		}
-		<-ctx.Done()
-	}()
-	return out, nil
-}
-
-func (memorySubscriber) Close() error { return nil }

@@ -33,7 +33,7 @@ func TestEveryKindOfSideRunsAndChecksOut(t *testing.T) {
 		"outbox":   `^(relay|write|latency|backlog)/`,
 		"consumer": `^(consumer|inbox|claims)/`,
 		"headline": `^headline/`,
-		"bounds":   `^bounds/.*-ceiling`,
+		"bounds":   `^bounds/.*-(ceiling|on-kafka)`,
 		"metrics":  `^metrics/`,
 		"shapes":   `^shapes/(no-keys|rollbacks|sql|database-sql|watermill-kafka|1ms-away)/`,
 		"saga":     `^saga`,

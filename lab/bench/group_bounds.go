@@ -4,8 +4,8 @@ import "context"
 
 // Each target that may be out of reach has two rows here. "-ceiling" is the bare
 // database work beside the target's baseline: no consumer's ratio can pass it.
-// "-reached" is the share of the bare rate that Millrace gets. "-behind-router" is the
-// ceiling once each message also crosses Watermill's router.
+// "-reached" is the share of the bare rate that Millrace gets. "-on-kafka" is the
+// ceiling once each message is also read from Kafka and crosses Watermill's router.
 func init() {
 	g := group{name: "bounds", rank: 45, optional: true}
 	add := func(name string, ours, bound, baseline *side) {
@@ -24,12 +24,20 @@ func init() {
 	add("end-to-end-defaults", ourEndToEnd, bareAlone.endToEnd("writers and bare transactions", standard(8_000)), stockEndToEnd)
 	add("end-to-end-shared", ourSharedEndToEnd, bareShared.endToEnd("writers and bare shared transactions", standard(10_000)), stockEndToEnd)
 
-	routedBatches := bareBatch.behindRouter("bare batches behind the router", standard(150_000))
+	onKafka := func(name string, baseline, bound *side) {
+		bound.bound = true
+		g.measures = append(g.measures, measure{name + "-on-kafka", perSecond, bound, baseline, target{}})
+	}
+	aloneOnKafka := consume("bare transactions on Kafka", bareAlone.onKafka(), standard(16_000))
+	batchesOnKafka := consume("bare batches on Kafka", bareBatch.onKafka(), standard(150_000))
+	onKafka("defaults", stockDefaults, aloneOnKafka)
+	onKafka("hand-written", handWritten, aloneOnKafka)
+	onKafka("shared", stockDefaults, consume("bare shared transactions on Kafka", bareShared.onKafka(), standard(50_000)))
+	onKafka("batch", stockDefaults, batchesOnKafka)
+	onKafka("batch-tuned", tunedBatches, batchesOnKafka)
+	onKafka("end-to-end-defaults", stockEndToEnd, endToEnd("the relay and bare transactions", pruningOutbox, bareAlone.onKafka(), standard(8_000)))
+	onKafka("end-to-end-shared", stockEndToEnd, endToEnd("the relay and bare shared transactions", pruningOutbox, bareShared.onKafka(), standard(10_000)))
 	g.measures = append(g.measures,
-		measure{"defaults-behind-router", perSecond, bareAlone.behindRouter("bare transactions behind the router", standard(20_000)), stockDefaults, target{}},
-		measure{"shared-behind-router", perSecond, bareShared.behindRouter("bare shared transactions behind the router", standard(50_000)), stockDefaults, target{}},
-		measure{"batch-behind-router", perSecond, routedBatches, stockDefaults, target{}},
-		measure{"batch-tuned-behind-router", perSecond, routedBatches, tunedBatches, target{}},
 		measure{"enqueue-ceiling", perSecond, bareEnqueue(), write("forwarder's publisher, pgx", quickOutbox, throughPgx, writers, standard(15_000)), target{}})
 	register(g)
 }
