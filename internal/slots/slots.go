@@ -148,13 +148,17 @@ func (p *Pool[T]) release(h *Hold[T]) {
 	u, now := h.user, time.Now()
 	length := now.Sub(h.Since)
 	if p.loan() == h && length >= MaxLoan {
+		// This leaves the estimate alone. One that barred the user from loans could not fall
+		// again while the other slots are held.
 		u.overdue++
 		u.borrowAfter = now.Add(loanBackoff.After(u.overdue))
-	} else if length < MaxLoan {
+	} else {
+		// The estimate falls at once but rises by doubling, so one slow run counts for little.
+		u.usualHold = min(length, 2*u.usualHold+time.Millisecond)
+	}
+	if length < MaxLoan {
 		u.overdue = 0
 	}
-	// The estimate falls at once but rises by doubling, so one slow run counts for little.
-	u.usualHold = min(length, 2*u.usualHold+time.Millisecond)
 	u.held--
 	p.holds = remove(p.holds, h)
 }

@@ -101,3 +101,22 @@ func TestAUserWhoseHoldersHangGoesOnWithTheLastSlotUnlessThatHangsToo(t *testing
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }
+
+func TestAUserBorrowsAgainAfterManyOverdueLoans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := New[int](2).NewUser(true)
+		hung, err := u.Take(t.Context(), 0)
+		require.NoError(t, err)
+		defer hung.Release()
+		for range 12 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			loan, err := u.Take(ctx, 0)
+			cancel()
+			require.NoError(t, err)
+			time.Sleep(MaxLoan)
+			loan.Release()
+		}
+		require.LessOrEqual(t, run(t, u), 2*loanBackoff.Max) // the backoff has jitter
+		require.Zero(t, run(t, u))
+	})
+}
