@@ -146,7 +146,11 @@ func (h *handler) mayStart(first *Delivery, now time.Time) bool {
 	if first.work.size == 1 || q.groups == 0 {
 		return true
 	}
-	if q.groups >= first.work.maxGroups(connections) || now.Before(q.serialUntil) {
+	if q.groups >= first.work.maxGroups(connections) {
+		return false
+	}
+	if now.Before(q.serialUntil) {
+		h.dispatchIn(q.serialUntil.Sub(now))
 		return false
 	}
 	// A stream of tiny groups would cost more than it gains.
