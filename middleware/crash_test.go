@@ -2,6 +2,7 @@ package middleware_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace-go/millrace/inbox"
 	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/middleware"
 	"github.com/millrace-go/millrace/outbox"
@@ -29,40 +31,47 @@ const (
 
 // runVictim is a consumer that dies on the message "killer". As a broker would, it
 // starts from the same messages each time. It exits with 0 once it has got past them.
-// The message "slow" is still running at the first deaths, and must not be blamed for them.
+// Two slow messages, one of them another consumer's, are running at the first deaths and
+// must not be blamed for them.
 func runVictim(url, schema string) {
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, url)
 	if err != nil {
 		log.Fatal(err)
 	}
-	once, err := middleware.New(pool, middleware.Config{Consumer: "inventory", Schema: schema})
-	if err != nil {
-		log.Fatal(err)
-	}
-	r := &rig{Database: testenv.Database{Schema: schema}, source: make(source)}
-	slowUnderWay := make(chan struct{})
-	signalSlow := sync.OnceFunc(func() { close(slowUnderWay) })
+	r := &rig{Database: testenv.Database{Schema: schema}}
 	router := message.NewDefaultRouter(watermill.NopLogger{})
-	router.AddConsumerHandler("reserve", "orders", once.Subscriber(r.source), once.Handle(func(ctx context.Context, tx pgx.Tx, m *message.Message) error {
-		switch m.UUID {
-		case "killer":
-			os.Exit(killed)
-		case "slow":
-			signalSlow()
-			time.Sleep(2 * time.Second)
+	slowUnderWay := make(chan struct{}, 2*2) // each is told of when it starts and when it is acked
+	sources := map[string]source{"inventory": make(source), "billing": make(source)}
+	slowFor := map[string]time.Duration{"inventory": 1500 * time.Millisecond, "billing": 2500 * time.Millisecond}
+	for name, source := range sources {
+		once, err := middleware.New(pool, middleware.Config{Consumer: name, Schema: schema})
+		if err != nil {
+			log.Fatal(err)
 		}
-		return r.effect(ctx, tx, m)
-	}))
+		router.AddConsumerHandler(name, "orders", once.Subscriber(source), once.Handle(func(ctx context.Context, tx pgx.Tx, m *message.Message) error {
+			switch m.UUID {
+			case "killer":
+				time.Sleep(300 * time.Millisecond) // the other consumer may start its message meanwhile
+				os.Exit(killed)
+			case "slow":
+				slowUnderWay <- struct{}{}
+				time.Sleep(slowFor[name])
+			}
+			return r.effect(ctx, tx, m)
+		}))
+	}
 	go func() { log.Fatal(router.Run(ctx)) }()
-	r.source.deliver(msg("k", "first"))
-	go func() {
-		r.source.deliver(msg("slow", "slow"))
-		signalSlow()
-	}()
-	<-slowUnderWay
+	sources["inventory"].deliver(msg("k", "first"))
+	for _, source := range sources {
+		go func() {
+			source.deliver(msg("slow", "slow"))
+			slowUnderWay <- struct{}{}
+		}()
+		<-slowUnderWay
+	}
 	for _, m := range []*message.Message{msg("k", "killer"), msg("k", "behind"), msg("other", "other")} {
-		r.source.deliver(m)
+		sources["inventory"].deliver(m)
 	}
 	for range time.Tick(10 * time.Millisecond) {
 		var atRest bool
@@ -90,7 +99,7 @@ func TestAMessageThatKillsTheProcessEndsAsADeadLetter(t *testing.T) {
 	require.Contains(t, letter.Error, "the process died")
 	require.Equal(t, "payload of killer", string(letter.Message.Payload))
 	require.Equal(t, 1, letter.Waiting)
-	require.ElementsMatch(t, []string{"first", "other", "slow"}, r.effects())
+	require.ElementsMatch(t, []string{"first", "other", "slow", "slow"}, r.effects())
 }
 
 func TestHungMessagesThatAProcessDiedWithHoldBackNoOthersThatItHad(t *testing.T) {
@@ -117,4 +126,70 @@ func TestHungMessagesThatAProcessDiedWithHoldBackNoOthersThatItHad(t *testing.T)
 	close(released)
 	r.until(inboxEmpty)
 	require.ElementsMatch(t, ids, r.effects())
+}
+
+// storeDue puts messages in the inbox, each key's in the order given, and stops the handler.
+// They are all due when it next starts.
+func (r *rig) storeDue(msgs ...*message.Message) {
+	stop := r.handle(func(context.Context, outbox.Tx, *message.Message) error { return inbox.Snooze(time.Hour, errBroken) })
+	r.deliver(msgs...)
+	stop()
+	r.Exec(r.t, `UPDATE {schema}.inbox SET due_at = now(); UPDATE {schema}.inbox_lanes SET due_at = now()`)
+}
+
+func TestKeysThatSurviveSuspicionRunSideBySideAgain(t *testing.T) {
+	r := pgxRig(t)
+	const keys = 3
+	var msgs []*message.Message
+	for key := range keys {
+		for n := range 3 {
+			msgs = append(msgs, msg(fmt.Sprint(key), fmt.Sprint(key, "-", n)))
+		}
+	}
+	r.storeDue(msgs...)
+	r.Exec(t, `UPDATE {schema}.inbox_lanes SET crashes = 1, due_at = NULL, holder = 'one that has died', held_until = now()`)
+
+	released := make(chan struct{})
+	release := sync.OnceFunc(func() { close(released) })
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		if strings.HasSuffix(m.UUID, "-2") {
+			<-released
+		}
+		return r.effect(ctx, tx, m)
+	})
+	defer release()
+	// Each key is still taken one message at a time, in case a later one is the killer. So only
+	// its last is left.
+	r.until(fmt.Sprintf(`count(*) = %d AND bool_and(holder IS NOT NULL AND careful = 0)
+		FROM {schema}.inbox JOIN {schema}.inbox_lanes USING (lane)`, keys))
+	release()
+	r.until(inboxEmpty)
+	require.Len(t, r.effects(), 3*keys)
+}
+
+func TestAHungKeyWithALargeBacklogLeavesTheInboxRoomForOthers(t *testing.T) {
+	r := pgxRig(t)
+	var msgs []*message.Message
+	for n := range 40 {
+		m := msg("hung", fmt.Sprint("hung-", n))
+		m.Payload = make([]byte, 900_000)
+		msgs = append(msgs, m)
+	}
+	r.storeDue(msgs...)
+
+	hanging, released := make(chan struct{}), make(chan struct{})
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		switch {
+		case m.UUID == "hung-0":
+			close(hanging)
+			<-released
+		case m.UUID == "other" && middleware.Attempt(ctx) == 1:
+			return errBroken
+		}
+		return r.effect(ctx, tx, m)
+	})
+	defer close(released)
+	await(t, hanging)
+	r.deliver(msg("other", "other"))
+	r.until(`count(*) = 1 FROM {schema}.effects`)
 }

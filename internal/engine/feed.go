@@ -15,10 +15,10 @@ const (
 	// defaultWorkers is how many stored keys are worked on at once: as many as kafka.Subscriber has live ones.
 	defaultWorkers = 256
 	// feedBytes is about the most that a feed has loaded.
-	feedBytes  = 32 << 20
+	feedBytes = 32 << 20
+	// laneBytes is about the most that it loads of one lane, so that lanes which hang leave room for others.
+	laneBytes  = feedBytes / defaultWorkers
 	renewEvery = store.HoldFor / 5
-	// suspectAloneFor is how long a suspect lane runs before others may start beside it.
-	suspectAloneFor = 500 * time.Millisecond
 )
 
 // feed delivers a subscription's stored messages as they fall due. It takes many lanes at
@@ -42,6 +42,7 @@ func (s *Subscription) feed(ctx context.Context, out chan<- *message.Message) {
 	grace, stop := pause.Grace(ctx, shutdownGrace)
 	defer stop()
 	f := &feed{sub: s, holder: rand.Text(), out: out, gaveUp: grace.Done(), running: map[*laneRun]bool{}, ended: make(chan *laneRun)}
+	defer f.forgetReturning()
 
 	for failures := 0; failures > 0 && ctx.Err() == nil || f.wait(ctx); {
 		taken, err := f.exchange(grace, true)
@@ -109,7 +110,7 @@ func (f *feed) collect(r *laneRun) {
 func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 	queue, known := f.sub.queue()
 	started := time.Now()
-	x := store.Exchange{Holder: f.holder, Renew: started.Sub(f.renewedAt) >= renewEvery, AnyHandler: !known, TakeBytes: feedBytes}
+	x := store.Exchange{Holder: f.holder, Renew: started.Sub(f.renewedAt) >= renewEvery, AnyHandler: !known, TakeBytes: feedBytes, LaneBytes: laneBytes}
 	for _, r := range f.returning {
 		x.Return = append(x.Return, r.Held)
 	}
@@ -124,6 +125,10 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 		x.TakeSuspects, x.LastChance = f.suspectsToTake(x.Take)
 	}
 	taken, err := queue.Exchange(ctx, x)
+	if x.TakeSuspects > 0 {
+		found := suspects.took(taken, x.LastChance)
+		f.sub.suspectsDue.Store(found)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -135,27 +140,17 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 			f.sub.inbox.changed.Raise()
 		}
 	}
-	f.returning = nil
+	f.forgetReturning()
 	return taken, nil
 }
 
-// suspectsToTake says how many suspect lanes may start, up to room.
-//
-// A suspect runs without others, so that the next crash points to one message. But it may be
-// slow or hung. So once all that are running have had suspectAloneFor, as many again start.
-// A lane on its last chance starts only when none is running, since a crash condemns it.
-func (f *feed) suspectsToTake(room int) (n int, lastChance bool) {
-	running := 0
-	for r := range f.running {
-		if !r.Suspect {
-			continue
+func (f *feed) forgetReturning() {
+	for _, r := range f.returning {
+		if r.Suspect {
+			suspects.release(r.Held)
 		}
-		if time.Since(r.takenAt) < suspectAloneFor {
-			return 0, false
-		}
-		running++
 	}
-	return min(max(running, 1), room), running == 0
+	f.returning = nil
 }
 
 func (f *feed) workers(handlerKnown bool) int {

@@ -97,6 +97,9 @@ func (in *Inbox) wake(due []store.Due) time.Duration {
 			switch {
 			case !s.mayOwn(queue):
 			case queue.In <= 0:
+				if queue.Suspect {
+					s.suspectsDue.Store(true)
+				}
 				s.due.Raise()
 			default:
 				wait = min(wait, queue.In)

@@ -35,6 +35,8 @@ type Subscription struct {
 	stopping <-chan struct{}
 	// due is raised when stored messages are due.
 	due pause.Signal
+	// suspectsDue is set when some of those are suspects, until the feed finds none.
+	suspectsDue atomic.Bool
 	// widened is how many stored keys the handler has asked to have at once.
 	widened atomic.Int64
 

@@ -16,11 +16,11 @@ import (
 const (
 	// HoldFor is how long the lanes of a process that has died stay out of reach.
 	HoldFor = 10 * time.Second
-	// A lane is suspect once its holder has died suspectCrashes times in a row. Any message
-	// that the holder had may be the cause, so up to maxRows of them are then run alone.
+	// A lane is suspect once its holder has died suspectCrashes times in a row, and until its
+	// first message has run. Any message that the holder had may be the cause, so up to maxRows
+	// of them are taken one at a time.
 	suspectCrashes = 2
-	// FatalCrashes is how often in a row a lane's holder may die before its first message is a
-	// dead letter. With one fewer, the lane is on its last chance.
+	// FatalCrashes is how often in a row a lane's holder may die before its first message is a dead letter.
 	FatalCrashes = 4
 	// A take loads about takeRows messages, and from minRows to maxRows of each lane.
 	takeRows = 4096
@@ -34,7 +34,7 @@ type Held struct {
 	Handler string
 	// Crashes counts the holders in a row that never came back.
 	Crashes int
-	// Suspect: its messages are to be run one at a time, each in a transaction of its own.
+	// Suspect: it has one message, which is to have a transaction of its own.
 	Suspect  bool
 	Messages []Stored
 
@@ -43,6 +43,9 @@ type Held struct {
 	Done    int
 	Failure *retry.Failure
 }
+
+// OnLastChance reports whether one more crash would make the lane's first message a dead letter.
+func (h *Held) OnLastChance() bool { return h.Crashes >= FatalCrashes-1 }
 
 // Stored is a message in the inbox.
 type Stored struct {
@@ -66,9 +69,9 @@ type Exchange struct {
 	// Renew has Keep renewed, and the lanes that others have let lapse freed.
 	Renew bool
 	Keep  []Lane
-	// Take is the most lanes to take, and TakeBytes the most bytes, which is passed by at
-	// most one message a lane.
-	Take, TakeBytes int
+	// Take is the most lanes to take. TakeBytes is the most bytes in all and LaneBytes of one
+	// lane, and each is passed by at most one message a lane.
+	Take, TakeBytes, LaneBytes int
 	// TakeSuspects is the most suspect lanes to take as well. Those on their last chance come
 	// after the others, and only with LastChance.
 	TakeSuspects int
@@ -129,7 +132,8 @@ func returnLanes(b *pg.Batch, x Exchange, lanes []Lane) {
 	// Even a holder whose hold has lapsed shows by its return that it did not die.
 	b.Queue(`UPDATE {schema}.inbox_lanes l SET
 			crashes = CASE WHEN survived THEN 0 ELSE crashes END,
-			careful = CASE WHEN survived THEN greatest(careful - 1, 0) ELSE careful END,
+			careful = CASE WHEN survived THEN 0 ELSE careful END,
+			singly = CASE WHEN survived THEN greatest(singly - 1, careful - 1, 0) ELSE singly END,
 			done_through = CASE WHEN holder = $4 THEN greatest(done_through, through) ELSE done_through END,
 			holder = nullif(holder, $4),
 			held_until = CASE WHEN holder <> $4 THEN held_until END,
@@ -187,16 +191,17 @@ func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
 		), taken AS (
 			UPDATE {schema}.inbox_lanes SET holder = $6, held_until = now() + $7::interval, due_at = NULL
 			WHERE lane = ANY(ARRAY(SELECT lane FROM heads WHERE before < $8::bigint))
-			RETURNING lane, handler, crashes, done_through
+			RETURNING lane, handler, crashes, done_through, singly
 		), each_lane AS (
-			SELECT least($9::bigint, greatest($10::bigint, $11::bigint / greatest(count(*), 1))) AS rows, $8::bigint / greatest(count(*), 1) AS bytes FROM taken
+			SELECT least($9::bigint, greatest($10::bigint, $11::bigint / greatest(count(*), 1))) AS rows,
+				least($12::bigint, $8::bigint / greatest(count(*), 1)) AS bytes FROM taken
 		) SELECT l.lane, l.handler, l.crashes, seq, coalesce(due_at <= now(), false), event_id, attempts, vouched, reached,
 			error IS NOT NULL, date_part('epoch', now() - stored_at), uuid, headers, payload
 		FROM taken l, LATERAL (
 			SELECT *, sum(`+messageBytes+`) OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-			`+inLane+` ORDER BY seq LIMIT (SELECT rows FROM each_lane)
+			`+inLane+` ORDER BY seq LIMIT CASE WHEN l.singly > 0 THEN 1 ELSE (SELECT rows FROM each_lane) END
 		) m WHERE before IS NULL OR before < (SELECT bytes FROM each_lane) ORDER BY l.lane, seq`,
-		q.Name, q.Topic, handler, suspect, lanes, x.Holder, HoldFor, x.TakeBytes, rows, minRows, takeRows,
+		q.Name, q.Topic, handler, suspect, lanes, x.Holder, HoldFor, x.TakeBytes, rows, minRows, takeRows, x.LaneBytes,
 	).Each(func(row pg.Row) error {
 		var lane, uuid, packed []byte
 		var age float64
@@ -221,6 +226,8 @@ func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
 // Due says when a queue next has a lane to take or to free.
 type Due struct {
 	Handler, Topic string
+	// Suspect: the lane is.
+	Suspect bool
 	// In is not above zero if that is now.
 	In time.Duration
 }
@@ -236,12 +243,12 @@ func (c *Consumer) DueQueues(ctx context.Context) (due []Due, err error) {
 			(`+firstLane+inOrder+`)
 			UNION ALL
 			SELECT next.* FROM hop, LATERAL (`+firstLane+` AND (topic, handler, careful > 0, due_at) > (hop.topic, hop.handler, hop.suspect, 'infinity')`+inOrder+`) next
-		) SELECT topic, handler, date_part('epoch', least(due_at, now() + interval '1 hour') - now()) FROM hop
-		UNION SELECT topic, handler, 0 FROM {schema}.inbox_lanes WHERE held_until < now() AND consumer = $1`, c.Name,
+		) SELECT topic, handler, suspect, date_part('epoch', least(due_at, now() + interval '1 hour') - now()) FROM hop
+		UNION SELECT topic, handler, false, 0 FROM {schema}.inbox_lanes WHERE held_until < now() AND consumer = $1`, c.Name,
 	).Each(func(row pg.Row) error {
 		var d Due
 		var seconds float64
-		err := row.Scan(&d.Topic, &d.Handler, &seconds)
+		err := row.Scan(&d.Topic, &d.Handler, &d.Suspect, &seconds)
 		d.In = time.Duration(seconds * float64(time.Second))
 		due = append(due, d)
 		return err
