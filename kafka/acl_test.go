@@ -103,7 +103,7 @@ func TestEachPartWorksWithTheACLsThatTheDocsList(t *testing.T) {
 	})
 	t.Run("consumer and operator", func(t *testing.T) {
 		_, messages := broker{t, server.SASLBrokers}.subscribe("shop.orders", kafka.SubscriberConfig{Group: "billing", SASL: login("consumer")})
-		await(t, messages).Ack()
+		testenv.Await(t, messages).Ack()
 		operator := as(t, "operator", kafka.PublisherConfig{})
 		topic, err := operator.DescribeTopic(t.Context(), "shop.state")
 		require.NoError(t, err)

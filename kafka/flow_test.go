@@ -60,12 +60,12 @@ func TestAConsumerMayWidenOnlyTheDefaultConcurrency(t *testing.T) {
 
 	_, messages := b.subscribe(topic, kafka.SubscriberConfig{})
 	for range records {
-		flow.From(await(t, messages).Context()).Widen(len(records))
+		flow.From(testenv.Await(t, messages).Context()).Widen(len(records))
 	}
 
 	sub, messages := b.subscribe(topic, kafka.SubscriberConfig{Concurrency: 1})
 	for range records {
-		msg := await(t, messages)
+		msg := testenv.Await(t, messages)
 		flow.From(msg.Context()).Widen(len(records))
 		select {
 		case <-messages:
@@ -83,9 +83,9 @@ func TestAConsumerThatTakesNoMessagesStillGivesUpAPartition(t *testing.T) {
 	cfg := kafka.SubscriberConfig{Group: testenv.Name(t), BufferBytes: 1}
 	b.produce(topic, append(named(0, "a1", "b1", "c1"), named(1, "d1", "e1", "f1")...)...)
 	_, paused := b.subscribe(topic, cfg)
-	await(t, paused)
+	testenv.Await(t, paused)
 
 	_, second := b.subscribe(topic, cfg)
-	require.NotNil(t, await(t, second))
+	require.NotNil(t, testenv.Await(t, second))
 	b.awaitMembers(cfg.Group, 2)
 }

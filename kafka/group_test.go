@@ -79,7 +79,7 @@ func TestMovingPartitionIsDrainedAndCommittedFirst(t *testing.T) {
 		require.NoError(t, msg.Context().Err())
 		msg.Ack()
 	}
-	kept, moved := await(t, first), await(t, second)
+	kept, moved := testenv.Await(t, first), testenv.Await(t, second)
 	kept.Ack()
 	moved.Ack()
 	require.ElementsMatch(t, []string{"a2", "b2"}, []string{string(kept.Payload), string(moved.Payload)})
@@ -92,7 +92,7 @@ func TestHandlerThatOutlastsTheDrainIsCanceledBeforeItsPartitionMoves(t *testing
 	first, out := twoBusyPartitions(b, topic, cfg)
 
 	_, second := b.subscribe(topic, cfg)
-	moved := string(await(t, second).Payload)
+	moved := string(testenv.Await(t, second).Payload)
 	require.Contains(t, out, moved)
 	require.Error(t, out[moved].Context().Err())
 
@@ -114,7 +114,7 @@ func TestExpelledConsumerCancelsAtOnceAndStartsAgain(t *testing.T) {
 
 	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
 	for _, msg := range out {
-		await(t, msg.Context().Done())
+		testenv.Await(t, msg.Context().Done())
 	}
 	for _, msg := range take(t, messages, "a1", "b1") {
 		msg.Ack()
@@ -131,7 +131,7 @@ func TestConsumerCutOffFromTheBrokersGivesUpItsPartitions(t *testing.T) {
 	swallow(cluster, kmsg.Heartbeat)
 	start := time.Now()
 	for _, msg := range out {
-		await(t, msg.Context().Done())
+		testenv.Await(t, msg.Context().Done())
 	}
 	require.Less(t, time.Since(start), 5*time.Second)
 }
@@ -146,9 +146,9 @@ func TestSubscriberCloseIsBoundedWhileTheBrokerHangs(t *testing.T) {
 	take(t, messages, "a1", "b1")["a1"].Ack()
 
 	start := time.Now()
-	require.NoError(t, await(t, inBackground(sub.Close)))
+	require.NoError(t, testenv.Await(t, inBackground(sub.Close)))
 	require.Less(t, time.Since(start), 9*time.Second)
-	require.Nil(t, await(t, messages))
+	require.Nil(t, testenv.Await(t, messages))
 }
 
 func TestMemberThatNeverJoinsAgainHoldsUpItsGroupOnlyBriefly(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
 )
 
@@ -42,7 +43,7 @@ func TestCompressedBacklogsOfSeveralTopicsStayNearOneBudget(t *testing.T) {
 	for _, topic := range topics {
 		messages, err := sub.Subscribe(t.Context(), topic)
 		require.NoError(t, err)
-		await(t, messages).Ack()
+		testenv.Await(t, messages).Ack()
 		subscriptions = append(subscriptions, messages)
 	}
 
@@ -51,7 +52,7 @@ func TestCompressedBacklogsOfSeveralTopicsStayNearOneBudget(t *testing.T) {
 		if i%100 == 0 {
 			require.Less(t, liveHeap()-before, int64(8*budget))
 		}
-		await(t, subscriptions[len(topics)-1]).Ack()
+		testenv.Await(t, subscriptions[len(topics)-1]).Ack()
 	}
 	require.Empty(t, log.String())
 }

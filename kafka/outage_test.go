@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-go/millrace"
+	"github.com/millrace-go/millrace/internal/testenv"
 	"github.com/millrace-go/millrace/kafka"
 	"github.com/millrace-go/millrace/outbox"
 )
@@ -38,8 +39,8 @@ func TestStoppedBrokerIsNamedAndIsNoRefusal(t *testing.T) {
 
 	first := inBackground(func() []error { return connected.PublishBatch(t.Context(), records) })
 	second := inBackground(func() []error { return fresh.PublishBatch(t.Context(), records) })
-	requireOutage(t, await(t, first), 10, "connect to "+b.addrs[0])
-	requireOutage(t, await(t, second), 10, "connect to "+b.addrs[0])
+	requireOutage(t, testenv.Await(t, first), 10, "connect to "+b.addrs[0])
+	requireOutage(t, testenv.Await(t, second), 10, "connect to "+b.addrs[0])
 }
 
 func TestUnansweredRecordsAreNotReportedAsSent(t *testing.T) {

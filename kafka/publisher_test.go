@@ -105,7 +105,7 @@ func TestLargestEventOfTheOutboxPasses(t *testing.T) {
 	require.NoError(t, b.publisher(kafka.PublisherConfig{}).Publish(topic, msg, msg, msg))
 	_, messages := b.subscribe(topic, kafka.SubscriberConfig{})
 	for range 3 {
-		got := await(t, messages)
+		got := testenv.Await(t, messages)
 		require.Equal(t, msg.Payload, got.Payload)
 		got.Ack()
 	}
@@ -169,9 +169,9 @@ func TestCancelingEndsACallWhoseBatchIsInFlight(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		msg := message.NewMessageWithContext(ctx, "1", nil)
 		result := inBackground(func() error { return pub.Publish("orders", msg) })
-		await(t, inFlight)
+		testenv.Await(t, inFlight)
 		cancel()
-		require.ErrorIs(t, await(t, result), context.Canceled)
+		require.ErrorIs(t, testenv.Await(t, result), context.Canceled)
 	}
 }
 
@@ -181,13 +181,13 @@ func TestCloseIsBoundedWhileTheBrokerHangs(t *testing.T) {
 	inFlight := swallow(cluster, kmsg.Produce)
 	pub := b.publisher(kafka.PublisherConfig{Timeout: time.Hour})
 	result := inBackground(func() error { return pub.Publish("orders", message.NewMessage("1", nil)) })
-	await(t, inFlight)
+	testenv.Await(t, inFlight)
 
 	start := time.Now()
 	first, second := inBackground(pub.Close), inBackground(pub.Close)
-	require.NoError(t, await(t, first))
-	require.NoError(t, await(t, second))
+	require.NoError(t, testenv.Await(t, first))
+	require.NoError(t, testenv.Await(t, second))
 	require.Less(t, time.Since(start), 8*time.Second)
-	require.ErrorIs(t, await(t, result), kafka.ErrClosed)
+	require.ErrorIs(t, testenv.Await(t, result), kafka.ErrClosed)
 	require.ErrorIs(t, pub.Publish("orders", message.NewMessage("2", nil)), kafka.ErrClosed)
 }

@@ -199,7 +199,7 @@ func TestOneCallersBadRecordDoesNotFailAnother(t *testing.T) {
 		results[i] = inBackground(func() error { return pub.Publish(topic, msg) })
 	}
 	for i, result := range results {
-		err := await(t, result)
+		err := testenv.Await(t, result)
 		require.Equal(t, i%10 == 0, err != nil, "message %d: %v", i, err)
 		require.Equal(t, i%10 == 0, errors.Is(err, outbox.ErrRefused), "message %d: %v", i, err)
 	}

@@ -37,17 +37,6 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-func await[T any](t *testing.T, ch <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-ch:
-		return v
-	case <-time.After(patience):
-		require.FailNow(t, "waited in vain")
-		panic("unreachable")
-	}
-}
-
 func inBackground[T any](f func() T) <-chan T {
 	result := make(chan T, 1)
 	go func() { result <- f() }()
@@ -192,7 +181,7 @@ func take(t *testing.T, messages <-chan *message.Message, names ...string) map[s
 	taken := map[string]*message.Message{}
 	var got []string
 	for range names {
-		msg := await(t, messages)
+		msg := testenv.Await(t, messages)
 		require.NotNil(t, msg, "the channel was closed")
 		taken[string(msg.Payload)] = msg
 		got = append(got, string(msg.Payload))

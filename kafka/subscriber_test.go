@@ -37,7 +37,7 @@ func TestRecordsBecomeMessages(t *testing.T) {
 	messages, err := b.subscriber(kafka.SubscriberConfig{}).Subscribe(context.WithValue(t.Context(), key{}, "value"), topic)
 	require.NoError(t, err)
 
-	ours := await(t, messages)
+	ours := testenv.Await(t, messages)
 	require.Equal(t, "id", ours.UUID)
 	require.Equal(t, message.Payload{}, ours.Payload)
 	require.Equal(t, message.Metadata{
@@ -46,7 +46,7 @@ func TestRecordsBecomeMessages(t *testing.T) {
 	require.Equal(t, "value", ours.Context().Value(key{}))
 	ours.Ack()
 
-	foreign := await(t, messages)
+	foreign := testenv.Await(t, messages)
 	require.Empty(t, foreign.UUID)
 	require.Nil(t, foreign.Payload)
 	require.Equal(t, sent.UTC(), millrace.Time(foreign))
@@ -93,7 +93,7 @@ func TestNackHoldsItsKeyAndFreesItsSlot(t *testing.T) {
 	first.Metadata.Set("left", "over")
 	first.Nack()
 	take(t, messages, "b1")["b1"].Ack()
-	await(t, first.Context().Done())
+	testenv.Await(t, first.Context().Done())
 
 	again := take(t, messages, "a1")["a1"]
 	require.NotContains(t, again.Metadata, "left")
@@ -116,7 +116,7 @@ func TestBacklogBehindAStuckKeyIsNotReadAndStarvesNoOtherPartition(t *testing.T)
 	// This key would be delivered at once if the subscriber read that far.
 	b.produce(topic, append(records, named(0, "z")...)...)
 	_, messages := b.subscribe(topic, kafka.SubscriberConfig{BufferBytes: 100_000})
-	stuck := await(t, messages)
+	stuck := testenv.Await(t, messages)
 
 	// Each of these takes a fetch, in which the first partition could have advanced.
 	for i := range 10 {
@@ -127,7 +127,7 @@ func TestBacklogBehindAStuckKeyIsNotReadAndStarvesNoOtherPartition(t *testing.T)
 	stuck.Ack()
 	positions := map[string]bool{}
 	for range backlog {
-		msg := await(t, messages)
+		msg := testenv.Await(t, messages)
 		positions[msg.Metadata[millrace.MetaPosition]] = true
 		msg.Ack()
 	}
@@ -159,12 +159,12 @@ func TestBacklogLargerThanTheBufferIsFetchedOnce(t *testing.T) {
 
 	var fetched unpolled
 	_, messages := b.subscribe("orders", kafka.SubscriberConfig{BufferBytes: 100_000, Concurrency: 1}, &fetched)
-	slow := await(t, messages)
+	slow := testenv.Await(t, messages)
 	// The buffer is full, so the next fetch stays in the client, where a pause would throw it away.
 	require.Eventually(t, func() bool { return fetched.Load() > 0 }, patience, time.Millisecond)
 	slow.Ack()
 	for range backlog - 1 {
-		await(t, messages).Ack()
+		testenv.Await(t, messages).Ack()
 	}
 	require.Zero(t, repeats.Hits())
 }
@@ -243,8 +243,8 @@ func TestRouterSharesASubscriberAndDrainsItOnClose(t *testing.T) {
 		})
 	}
 	stopped := inBackground(func() error { return router.Run(t.Context()) })
-	await(t, started)
-	await(t, started)
+	testenv.Await(t, started)
+	testenv.Await(t, started)
 
 	closed := inBackground(router.Close)
 	require.Eventually(t, func() bool {
@@ -252,8 +252,8 @@ func TestRouterSharesASubscriberAndDrainsItOnClose(t *testing.T) {
 		return errors.Is(err, kafka.ErrClosed)
 	}, patience, time.Millisecond)
 	close(finish)
-	require.NoError(t, await(t, closed))
-	require.NoError(t, await(t, stopped))
+	require.NoError(t, testenv.Await(t, closed))
+	require.NoError(t, testenv.Await(t, stopped))
 	for _, topic := range topics {
 		require.EqualValues(t, 1, b.committed(group, topic))
 	}

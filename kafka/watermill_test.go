@@ -74,7 +74,7 @@ func TestWatermillKafkaReadsOurMessages(t *testing.T) {
 	sent.Metadata.Set("tenant", "acme")
 	require.NoError(t, sharedBroker(t).publisher(kafka.PublisherConfig{}).Publish(topic, sent))
 	_, messages := stockSubscriber(t, testenv.Name(t), topic)
-	got := await(t, messages)
+	got := testenv.Await(t, messages)
 	require.True(t, sent.Equals(got), "got %+v", got)
 }
 
@@ -90,7 +90,7 @@ func TestWeReadWatermillKafkasMessages(t *testing.T) {
 	require.NoError(t, pub.Publish(topic, sent))
 
 	_, messages := sharedBroker(t).subscribe(topic, kafka.SubscriberConfig{})
-	got := await(t, messages)
+	got := testenv.Await(t, messages)
 	require.WithinDuration(t, time.Now(), millrace.Time(got), time.Minute)
 	require.Equal(t, got.Metadata[millrace.MetaTime], got.Metadata[wire.MetaRecordTime], "the time is only the record's")
 	delete(got.Metadata, millrace.MetaTime)
@@ -111,7 +111,7 @@ func TestGroupCanMoveFromWatermillKafkaOneInstanceAtATime(t *testing.T) {
 	b.produce(topic, append(named(0, "a1"), named(1, "b1")...)...)
 	// The rebalance may bring a message twice.
 	for seen := map[string]bool{}; !seen["a1"] || !seen["b1"]; {
-		msg := await(t, messages)
+		msg := testenv.Await(t, messages)
 		seen[string(msg.Payload)] = true
 		msg.Ack()
 	}

@@ -189,7 +189,23 @@ func TestAHungKeyWithALargeBacklogLeavesTheInboxRoomForOthers(t *testing.T) {
 		return r.effect(ctx, tx, m)
 	})
 	defer close(released)
-	await(t, hanging)
+	testenv.Await(t, hanging)
 	r.deliver(msg("other", "other"))
 	r.until(`count(*) = 1 FROM {schema}.effects`)
+}
+
+// Otherwise its killer would run beside another key's last chance, and have that condemned.
+func TestAKeyThatWasASuspectIsOneAgainAfterOneCrash(t *testing.T) {
+	r := pgxRig(t)
+	r.storeDue(msg("k", "killer"))
+	r.Exec(t, `UPDATE {schema}.inbox_lanes SET singly = 5, due_at = NULL, holder = 'one that has died', held_until = now()`)
+	started, released := make(chan bool, 1), make(chan struct{})
+	r.handle(func(context.Context, outbox.Tx, *message.Message) error {
+		started <- true
+		<-released
+		return nil
+	})
+	defer close(released)
+	testenv.Await(t, started)
+	require.EqualValues(t, 1, r.Int(t, `SELECT count(*) FROM {schema}.inbox_lanes WHERE crashes = 1 AND careful > 0`))
 }

@@ -31,18 +31,6 @@ func TestMain(m *testing.M) {
 
 const patience = 30 * time.Second
 
-// await fails the test if nothing comes, where a plain receive would hang the whole package.
-func await[T any](t *testing.T, ch <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-ch:
-		return v
-	case <-time.After(patience):
-		require.FailNow(t, "waited in vain")
-		panic("unreachable")
-	}
-}
-
 var errBroken = errors.New("broken")
 
 // The tests are written against outbox.Tx, so that each runs on every driver.

@@ -116,7 +116,7 @@ func TestHungHandlersHoldBackOnlyTheirKeysAndLeaveThePoolUsable(t *testing.T) {
 	// The fourth takes the pool's last connection, and has it taken back.
 	hung := r.deliverEach(numbered("hung", 4)...)
 	for range 4 {
-		await(t, hanging)
+		testenv.Await(t, hanging)
 	}
 	healthy := r.deliverEach(numbered("", 20)...)
 	r.until(`count(*) = 20 FROM {schema}.effects`)
@@ -170,7 +170,7 @@ func TestAHandlerThatIgnoresItsContextLosesItsTransactionAtTheTimeLimit(t *testi
 		log.await(t, `msg="handler is taking long" consumer=inventory handler=reserve event_id=a`)
 		log.await(t, "still running at its TimeLimit of 1s")
 		close(release)
-		require.Error(t, await(t, late))
+		require.Error(t, testenv.Await(t, late))
 		require.Equal(t, []string{"a"}, r.effects())
 	})
 }
@@ -230,10 +230,10 @@ func TestAtShutdownRunningHandlersFinishAndQueuedOnesDoNotStart(t *testing.T) {
 	}
 	arrived.Wait()
 	for range 3 {
-		await(t, running)
+		testenv.Await(t, running)
 	}
 	go stop()
-	require.False(t, await(t, acks), "a queued message was not handed back at once")
+	require.False(t, testenv.Await(t, acks), "a queued message was not handed back at once")
 	close(release)
 	stop()
 	require.Zero(t, cancelled.Load())

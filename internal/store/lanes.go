@@ -18,7 +18,7 @@ const (
 	HoldFor = 10 * time.Second
 	// A lane is suspect once its holder has died suspectCrashes times in a row, and until its
 	// first message has run. Any message that the holder had may be the cause, so up to maxRows
-	// of them are taken one at a time.
+	// of them are taken one at a time, and meanwhile one more death makes it suspect again.
 	suspectCrashes = 2
 	// FatalCrashes is how often in a row a lane's holder may die before its first message is a dead letter.
 	FatalCrashes = 4
@@ -158,7 +158,7 @@ func (q Queue) renew(b *pg.Batch, x Exchange) {
 	b.Queue(`UPDATE {schema}.inbox_lanes SET held_until = now() + $3::interval WHERE lane = ANY($1::bytea[]) AND holder = $2`,
 		array(x.Keep), x.Holder, HoldFor)
 	b.Queue(`UPDATE {schema}.inbox_lanes l SET holder = NULL, held_until = NULL, due_at = `+headDue+`,
-			crashes = crashes + 1, careful = CASE WHEN crashes + 1 >= $3 THEN $4 ELSE careful END
+			crashes = crashes + 1, careful = CASE WHEN crashes + 1 >= $3 OR singly > 0 THEN $4 ELSE careful END
 		WHERE lane = ANY(ARRAY(SELECT lane FROM {schema}.inbox_lanes
 			WHERE held_until < now() AND consumer = $1 AND topic = $2 FOR UPDATE SKIP LOCKED))`,
 		q.Name, q.Topic, suspectCrashes, maxRows)
