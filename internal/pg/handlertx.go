@@ -275,8 +275,12 @@ func (t *HandlerTx) Revoke(cause error) {
 	if t.conn != nil {
 		t.conn.abort()
 	}
-	if t.hold != nil {
+	switch {
+	case t.hold == nil:
+	case errors.Is(cause, ErrGaveWay):
 		t.hold.Release()
+	default:
+		t.hold.ReleaseHung()
 	}
 	if t.conn != nil {
 		go terminate(t.share.db, t.mark)

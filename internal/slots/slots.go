@@ -122,6 +122,18 @@ func (h *Hold[T]) Release() {
 	p.grant()
 }
 
+// ReleaseHung is Release for a holder that has hung, whose time says nothing of how long
+// its user usually needs.
+func (h *Hold[T]) ReleaseHung() {
+	p := h.user.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	usual := h.user.usualHold
+	p.release(h)
+	h.user.usualHold = usual
+	p.grant()
+}
+
 // Pass is Release if the request that would get the slot next is one that accept agrees to.
 // Otherwise it does nothing, and reports false. accept is called under the pool's lock, with
 // the request's owner and its user's [User.UsualHold].

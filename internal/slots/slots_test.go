@@ -120,3 +120,25 @@ func TestAUserBorrowsAgainAfterManyOverdueLoans(t *testing.T) {
 		require.Zero(t, run(t, u))
 	})
 }
+
+func TestHungHoldsThatAreTakenBackDoNotBarAQuickUserFromLoans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New[int](16)
+		u := p.NewUser(true)
+		takeAll := func() (holds []*Hold[int]) {
+			for range p.Ordinary() {
+				h, err := u.Take(t.Context(), 0)
+				require.NoError(t, err)
+				holds = append(holds, h)
+			}
+			return holds
+		}
+		hung := takeAll()
+		time.Sleep(5 * time.Minute)
+		for _, h := range hung {
+			h.ReleaseHung()
+		}
+		takeAll()
+		require.Equal(t, ownStall, run(t, u))
+	})
+}
