@@ -245,3 +245,15 @@ func TestARelayThatIsDeposedWhileTakingItsEpochWritesNothing(t *testing.T) {
 	r.logged("relay is standing by", 1)
 	require.Zero(t, produced.Hits())
 }
+
+// The broker would refuse each in a transaction of its own, while the partition's other keys wait.
+func TestEventsWithoutAKeyOnACompactedTopicAreParkedWithoutBeingSent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	k := r.cluster()
+	k.relay()
+	_, values := numbered("", "", 500)
+	r.commit(slices.Concat(valued("state", "", values...), valued("state", "k", "keyed"))...)
+	k.awaitValue("state", "k", "keyed")
+	r.until(`(SELECT count(*) = 500 AND bool_and(waits_for IS NULL AND error LIKE '%is compacted%') FROM {schema}.outbox_parked)`)
+}

@@ -109,6 +109,9 @@ func (r *router) partition(view *topicView, record *kgo.Record) (int32, error) {
 	switch {
 	case view.err != nil:
 		return 0, view.err
+	case record.Key == nil && view.compacted:
+		// The broker would refuse each in a transaction of its own, while other keys wait.
+		return 0, refuse(fmt.Errorf("topic %q is compacted, so a record needs a key", view.name))
 	case record.Key == nil:
 		return r.keylessPartition(view), nil
 	case view.keyErr != nil:

@@ -52,27 +52,36 @@ func isDenial(err error) bool {
 	return ok && !code.Retriable && !errors.Is(err, kerr.UnknownServerError)
 }
 
-// relaySettings finds out whether a relay must fence a topic, and how many replicas a write needs.
-// A topic whose settings this user may not read could be compacted, so it is fenced if that is allowed.
-func (ts *topics) relaySettings(ctx context.Context, name string) (fenced bool, minInSync int, err error) {
+// relaySettings are what a relay needs to know of a topic.
+type relaySettings struct {
+	// compacted is false if it is not known. fenced: the relay writes it in transactions.
+	compacted, fenced bool
+	// minInSync is how many replicas a write needs, or zero if it is not known.
+	minInSync int
+}
+
+// askRelaySettings has a topic fenced if it is compacted. One whose settings this user may not
+// read could be, so it is fenced if that is allowed.
+func (ts *topics) askRelaySettings(ctx context.Context, name string) (relaySettings, error) {
 	settings, err := askSettings(ctx, ts.client, name, "cleanup.policy", "min.insync.replicas")
 	if err == nil {
-		minInSync, _ = strconv.Atoi(settings["min.insync.replicas"]) // zero if a hosted service leaves it out
-		return strings.Contains(settings["cleanup.policy"], "compact"), minInSync, nil
+		minInSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // zero if a hosted service leaves it out
+		compacted := strings.Contains(settings["cleanup.policy"], "compact")
+		return relaySettings{compacted: compacted, fenced: compacted, minInSync: minInSync}, nil
 	}
 	if !isDenial(err) {
 		// Not wrapped: a broker that has yet to hear of a new topic does not make it missing.
-		return false, 0, fmt.Errorf("read its settings: %v", err) //nolint:errorlint // see above
+		return relaySettings{}, fmt.Errorf("read its settings: %v", err) //nolint:errorlint // see above
 	}
-	fenced, err = ts.mayUseTransactions(ctx, name)
+	fenced, err := ts.mayUseTransactions(ctx, name)
 	if err != nil {
-		return false, 0, err
+		return relaySettings{}, err
 	}
 	_, warned := ts.warned.LoadOrStore(name, true)
 	if !warned {
 		ts.log.Warn("kafka: cannot tell whether the topic is compacted; grant this user DescribeConfigs on it", "topic", name, "fenced", fenced)
 	}
-	return fenced, 0, nil
+	return relaySettings{fenced: fenced}, nil
 }
 
 func (ts *topics) mayUseTransactions(ctx context.Context, topic string) (bool, error) {

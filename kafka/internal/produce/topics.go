@@ -42,10 +42,11 @@ type topics struct {
 
 // A topic is what the brokers said about one at some time.
 type topic struct {
+	// relaySettings is zero outside a relay.
+	relaySettings
 	partitions int
 	// available holds, in order, the partitions that have a leader and are not known to lack replicas.
 	available    []int32
-	fenced       bool
 	err          error
 	checked      time.Time
 	missingSince time.Time
@@ -179,15 +180,14 @@ func (ts *topics) fetch(name string, create bool) (topic, error) {
 		return topic{}, kerr.LeaderNotAvailable
 	}
 	t := topic{partitions: len(partitions)}
-	var minInSync int
 	if ts.forRelay {
-		t.fenced, minInSync, err = ts.relaySettings(ctx, name)
+		t.relaySettings, err = ts.askRelaySettings(ctx, name)
 		if err != nil {
 			return topic{}, err
 		}
 	}
 	for _, p := range partitions {
-		if p.Leader >= 0 && len(p.ISR) >= min(minInSync, len(p.Replicas)) {
+		if p.Leader >= 0 && len(p.ISR) >= min(t.minInSync, len(p.Replicas)) {
 			t.available = append(t.available, p.Partition)
 		}
 	}

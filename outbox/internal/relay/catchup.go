@@ -82,8 +82,11 @@ func (t *term) sendWaitingPage(ctx context.Context, p wire.Partition) (caughtUp 
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
+	started := time.Now()
 	more, err := t.sendWaiting(ctx, ctx, p, eventlog.PageRows)
-	if more || err != nil {
+	// A last page that is as slow would pause the sender only to time out.
+	tooSlow := time.Since(started) > lastPageTimeout
+	if more || err != nil || tooSlow {
 		return false, err
 	}
 
