@@ -127,7 +127,9 @@ func (b broker) topicWith(partitions int32, setting, value string) string {
 
 // produce writes records to the partitions that they name, without our Publisher.
 func (b broker) produce(topic string, records ...*kgo.Record) {
-	client := b.client(kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(64<<10))
+	// Apache Kafka confirms a new topic before its brokers know of it.
+	client := b.client(kgo.DefaultProduceTopic(topic), kgo.UnknownTopicRetries(-1),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(64<<10))
 	require.NoError(b.t, client.ProduceSync(bounded(b.t), records...).FirstErr())
 }
 
