@@ -209,3 +209,26 @@ func TestAKeyThatWasASuspectIsOneAgainAfterOneCrash(t *testing.T) {
 	testenv.Await(t, started)
 	require.EqualValues(t, 1, r.Int(t, `SELECT count(*) FROM {schema}.inbox_lanes WHERE crashes = 1 AND careful > 0`))
 }
+
+func TestAHungMessageIsExcusedItsNextCrashOnlySoOften(t *testing.T) {
+	r := pgxRig(t)
+	r.storeDue(msg("hung", "hung"), msg("quick", "quick"), msg("always hung", "always hung"))
+	// All are on their last chance, and so run alone and in this order.
+	r.Exec(t, `UPDATE {schema}.inbox_lanes l SET crashes = 3, careful = 1, due_at = m.stored_at,
+		excused = CASE m.key WHEN 'always hung' THEN 8 ELSE 0 END FROM {schema}.inbox m WHERE m.lane = l.lane`)
+	released := make(chan struct{})
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		if m.UUID != "quick" {
+			<-released
+		}
+		return r.effect(ctx, tx, m)
+	})
+	defer close(released)
+	r.until(`count(*) = 1 FROM {schema}.effects`)
+
+	const lanes = `FROM {schema}.inbox_lanes JOIN {schema}.inbox USING (lane)`
+	r.until(`holder IS NOT NULL ` + lanes + ` WHERE key = 'always hung'`)
+	excusableBy := r.strings(`SELECT (held_until + interval '2 seconds')::text ` + lanes + ` WHERE key = 'always hung'`)[0]
+	r.until(`held_until > '` + excusableBy + `' ` + lanes + ` WHERE key = 'always hung'`)
+	require.Equal(t, []string{"always hung: 3", "hung: 2"}, r.strings(`SELECT key || ': ' || crashes `+lanes+` WHERE key <> 'quick' ORDER BY key`))
+}

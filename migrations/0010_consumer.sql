@@ -3,6 +3,7 @@
 -- for a record that has no time of its own, and then says whether it may have been pruned.
 ALTER TABLE {schema}.inbox_lanes ADD done_through bigint NOT NULL DEFAULT 0; -- no message of the lane has this seq or a lower one
 ALTER TABLE {schema}.inbox_lanes ADD singly integer NOT NULL DEFAULT 0; -- messages still to be taken one at a time, after a crash
+ALTER TABLE {schema}.inbox_lanes ADD excused integer NOT NULL DEFAULT 0; -- crashes not counted, since its first message was slow
 ALTER TABLE {schema}.inbox ADD fingerprint bigint, ADD position text;
 ALTER TABLE {schema}.processed_events ADD fingerprint bigint, ADD position text;
 ALTER TABLE {schema}.processed_horizons ADD all_positioned boolean NOT NULL DEFAULT false; -- every pruned claim had a position

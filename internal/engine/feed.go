@@ -120,6 +120,13 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 		}
 		x.TakeBytes -= r.bytes
 	}
+	var slow []*laneRun
+	if x.Renew {
+		slow = f.slowSuspects()
+	}
+	for _, r := range slow {
+		x.Excuse = append(x.Excuse, r.Lane)
+	}
 	if take && x.TakeBytes > 0 && !f.sub.paused.Load() {
 		x.Take = f.workers(known) - len(f.running)
 		x.TakeSuspects, x.LastChance = f.suspectsToTake(x.Take)
@@ -135,6 +142,10 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 	if x.Renew {
 		f.renewedAt = started
 	}
+	for _, r := range slow {
+		r.excused = true
+		suspects.release(r.Held)
+	}
 	for _, r := range f.returning {
 		if r.Failure != nil {
 			f.sub.inbox.changed.Raise()
@@ -146,7 +157,7 @@ func (f *feed) exchange(ctx context.Context, take bool) ([]*store.Held, error) {
 
 func (f *feed) forgetReturning() {
 	for _, r := range f.returning {
-		if r.Suspect {
+		if r.Suspect && !r.excused {
 			suspects.release(r.Held)
 		}
 	}

@@ -25,6 +25,8 @@ type laneRun struct {
 	order   uint64
 	bytes   int
 	takenAt time.Time
+	// excused: it is a suspect whose next crash will not count. Only the feed uses it.
+	excused bool
 	// stopped is set once one of its messages has not succeeded.
 	stopped atomic.Bool
 }

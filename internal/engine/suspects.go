@@ -15,7 +15,20 @@ const (
 	suspectAloneFor = 500 * time.Millisecond
 	// lastChanceAloneFor is the same for one on its last chance, and for all feeds.
 	lastChanceAloneFor = 30 * time.Second
+	// A suspect that has run for excusedAfter more likely hangs than kills. Its next crash is
+	// excused, and it then needs to be kept from no other.
+	excusedAfter = 2 * time.Second
 )
+
+// slowSuspects returns the running lanes that are now to be excused.
+func (f *feed) slowSuspects() (slow []*laneRun) {
+	for r := range f.running {
+		if r.Suspect && r.Excusable && !r.excused && time.Since(r.takenAt) >= excusedAfter {
+			slow = append(slow, r)
+		}
+	}
+	return slow
+}
 
 // suspectsToTake says how many suspect lanes the next exchange may take, up to room, and
 // whether one may be on its last chance. Unless that is none, suspects.took must follow.
@@ -48,7 +61,7 @@ var suspects heldSuspects
 // heldSuspects starts a lane on its last chance only while the process holds no other suspect.
 type heldSuspects struct {
 	mu sync.Mutex
-	// count is that of the suspect lanes that are held, and of the exchanges that may take some.
+	// count is that of the suspect lanes that are held and not excused, and of the exchanges that may take some.
 	count int
 	// exclusiveUntil is set while a lane on its last chance is held, or may be being taken.
 	exclusiveUntil time.Time
@@ -89,7 +102,7 @@ func (s *heldSuspects) took(lanes []*store.Held, lastChance bool) (found bool) {
 	return found
 }
 
-// release is called once a suspect lane has been returned.
+// release is called once a suspect lane has been returned or excused.
 func (s *heldSuspects) release(lane *store.Held) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -22,6 +22,8 @@ const (
 	suspectCrashes = 2
 	// FatalCrashes is how often in a row a lane's holder may die before its first message is a dead letter.
 	FatalCrashes = 4
+	// maxExcused bounds the crashes that a slow message is excused, since it may be a slow killer.
+	maxExcused = 8
 	// A take loads about takeRows messages, and from minRows to maxRows of each lane.
 	takeRows = 4096
 	minRows  = 32
@@ -35,8 +37,10 @@ type Held struct {
 	// Crashes counts the holders in a row that never came back.
 	Crashes int
 	// Suspect: it has one message, which is to have a transaction of its own.
-	Suspect  bool
-	Messages []Stored
+	Suspect bool
+	// Excusable: its next crash may still be excused. See [Exchange].
+	Excusable bool
+	Messages  []Stored
 
 	// The holder sets these before it returns the lane. Done counts the messages that are
 	// finished with, and Failure is that of the next one, if it failed.
@@ -69,6 +73,8 @@ type Exchange struct {
 	// Renew has Keep renewed, and the lanes that others have let lapse freed.
 	Renew bool
 	Keep  []Lane
+	// Excuse has those of Keep whose next crash is not to count.
+	Excuse []Lane
 	// Take is the most lanes to take. TakeBytes is the most bytes in all and LaneBytes of one
 	// lane, and each is passed by at most one message a lane.
 	Take, TakeBytes, LaneBytes int
@@ -132,6 +138,7 @@ func returnLanes(b *pg.Batch, x Exchange, lanes []Lane) {
 	// Even a holder whose hold has lapsed shows by its return that it did not die.
 	b.Queue(`UPDATE {schema}.inbox_lanes l SET
 			crashes = CASE WHEN survived THEN 0 ELSE crashes END,
+			excused = CASE WHEN survived THEN 0 ELSE excused END,
 			careful = CASE WHEN survived THEN 0 ELSE careful END,
 			singly = CASE WHEN survived THEN greatest(singly - 1, careful - 1, 0) ELSE singly END,
 			done_through = CASE WHEN holder = $4 THEN greatest(done_through, through) ELSE done_through END,
@@ -157,6 +164,10 @@ func recordFailure(b *pg.Batch, holder string, held *Held) {
 func (q Queue) renew(b *pg.Batch, x Exchange) {
 	b.Queue(`UPDATE {schema}.inbox_lanes SET held_until = now() + $3::interval WHERE lane = ANY($1::bytea[]) AND holder = $2`,
 		array(x.Keep), x.Holder, HoldFor)
+	if len(x.Excuse) > 0 {
+		b.Queue(`UPDATE {schema}.inbox_lanes SET crashes = greatest(crashes - 1, 0), excused = excused + 1
+			WHERE lane = ANY($1::bytea[]) AND holder = $2`, array(x.Excuse), x.Holder)
+	}
 	b.Queue(`UPDATE {schema}.inbox_lanes l SET holder = NULL, held_until = NULL, due_at = `+headDue+`,
 			crashes = crashes + 1, careful = CASE WHEN crashes + 1 >= $3 OR singly > 0 THEN $4 ELSE careful END
 		WHERE lane = ANY(ARRAY(SELECT lane FROM {schema}.inbox_lanes
@@ -191,11 +202,11 @@ func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
 		), taken AS (
 			UPDATE {schema}.inbox_lanes SET holder = $6, held_until = now() + $7::interval, due_at = NULL
 			WHERE lane = ANY(ARRAY(SELECT lane FROM heads WHERE before < $8::bigint))
-			RETURNING lane, handler, crashes, done_through, singly
+			RETURNING lane, handler, crashes, done_through, singly, excused
 		), each_lane AS (
 			SELECT least($9::bigint, greatest($10::bigint, $11::bigint / greatest(count(*), 1))) AS rows,
 				least($12::bigint, $8::bigint / greatest(count(*), 1)) AS bytes FROM taken
-		) SELECT l.lane, l.handler, l.crashes, seq, coalesce(due_at <= now(), false), event_id, attempts, vouched, reached,
+		) SELECT l.lane, l.handler, l.crashes, l.excused, seq, coalesce(due_at <= now(), false), event_id, attempts, vouched, reached,
 			error IS NOT NULL, date_part('epoch', now() - stored_at), uuid, headers, payload
 		FROM taken l, LATERAL (
 			SELECT *, sum(`+messageBytes+`) OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -205,16 +216,17 @@ func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
 	).Each(func(row pg.Row) error {
 		var lane, uuid, packed []byte
 		var age float64
+		var excused int
 		var m Stored
 		next := Held{Suspect: suspect}
-		err := row.Scan(&lane, &next.Handler, &next.Crashes, &m.Seq, &m.Due, &m.ID, &m.Attempts, &m.KnownNew, &m.Reached,
+		err := row.Scan(&lane, &next.Handler, &next.Crashes, &excused, &m.Seq, &m.Due, &m.ID, &m.Attempts, &m.KnownNew, &m.Reached,
 			&m.Failed, &age, &uuid, &packed, &m.Payload)
 		if err != nil {
 			return err
 		}
 		m.UUID, m.Metadata, m.Age = string(uuid), headers.Unpack(packed), time.Duration(age*float64(time.Second))
 		if held == nil || held.Lane != Lane(lane) {
-			next.Lane = Lane(lane)
+			next.Lane, next.Excusable = Lane(lane), excused < maxExcused
 			held = new(next)
 			*taken = append(*taken, held)
 		}
