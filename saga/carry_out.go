@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace-go/millrace/internal/engine"
 	"github.com/millrace-go/millrace/internal/pg"
 )
 
@@ -33,7 +34,7 @@ func (p *Participant) handleAlone(ctx context.Context, tx *pg.HandlerTx, msgs []
 
 	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
 	step := l.found
-	answer, err := step.respond(c, l.now(), h.runTime.usual(), func(action PastAction) ([]byte, error) {
+	answer, err := step.respondIn(ctx, c, l.now(), h, func(action PastAction) ([]byte, error) {
 		leased, stop := p.leases.keep(ctx, l)
 		defer stop()
 		result, err := h.call(leased, func() (any, error) { return tx.Lend(leased) }, c, action)
@@ -98,7 +99,7 @@ func (p *Participant) handleBatch(ctx context.Context, tx *pg.HandlerTx, msgs []
 func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *stepRecord, now time.Time) error {
 	ctx = withCall(ctx, c.id, c.key, c.kind == undoing)
 	var fatal error
-	answer, err := step.respond(c, now, h.runTime.usual(), func(action PastAction) (result []byte, failure error) {
+	answer, err := step.respondIn(ctx, c, now, h, func(action PastAction) (result []byte, failure error) {
 		failure, fatal = s.guard(ctx, 0, func(tx any) (err error) {
 			result, err = h.call(ctx, func() (any, error) { return tx, nil }, c, action)
 			return err
@@ -110,6 +111,20 @@ func (s *session) carryOut(ctx context.Context, c *command, h Handler, step *ste
 	}
 	s.emit(ctx, c.replyEvent(answer))
 	return nil
+}
+
+// respondIn is respond within an attempt. An answer for which the user's function is not called
+// says nothing of whether what that calls is up, and must not end an outage.
+func (r *stepRecord) respondIn(ctx context.Context, c *command, now time.Time, h Handler, run func(PastAction) ([]byte, error)) (answer, error) {
+	called := false
+	a, err := r.respond(c, now, h.runTime.usual(), func(action PastAction) ([]byte, error) {
+		called = true
+		return run(action)
+	})
+	if !called {
+		engine.AttemptIn(ctx).Ignore()
+	}
+	return a, err
 }
 
 // call runs the user's function, timed and in a span.
