@@ -103,6 +103,27 @@ func TestAbandonedRequestFreesTheKey(t *testing.T) {
 	s.requireFree("b")
 }
 
+func TestAHandlerThatHangsLosesItsKeyAndConnectionOnceItsClientHasGone(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	ctx, hangUp := context.WithCancel(t.Context())
+	hung, released := make(chan error), make(chan struct{})
+	h := s.handle(httpkey.Config{}, func(w http.ResponseWriter, r *http.Request, tx pgx.Tx) error {
+		hung <- s.place(w, r, tx)
+		<-released
+		return nil
+	})
+	status := make(chan int)
+	go func() { status <- send(h, request("POST", "/orders", "a", "tea").WithContext(ctx)).Code }()
+	require.NoError(t, testenv.Await(t, hung))
+	hangUp()
+	s.requireFree("a")
+
+	close(released)
+	require.Equal(t, http.StatusServiceUnavailable, testenv.Await(t, status))
+	require.Equal(t, 1, s.orders())
+}
+
 func TestWrittenClientErrorIsAnOutcomeAndIsReplayed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)

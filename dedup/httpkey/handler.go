@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"time"
 
 	"github.com/millrace-go/millrace/internal/pg"
 )
@@ -15,6 +16,9 @@ type handler struct {
 	*core
 	fn func(w http.ResponseWriter, r *http.Request, tx any) error
 }
+
+// abandonedGrace is how long a handler has to return after its request's context has ended.
+const abandonedGrace = time.Second
 
 // errDatabase marks a failure to reach the database.
 var errDatabase = errors.New("httpkey: the database is unavailable")
@@ -55,6 +59,11 @@ func (h handler) try(req *request, patient bool) (_ *response, err error) {
 		Opening: func(mark int64) *pg.Statement { return h.claim(req, mark).Count(&claimed) },
 		Patient: patient,
 	})
+	// Once its request has ended the transaction cannot commit, and a handler that ignores
+	// that must not keep the key and the connection.
+	defer context.AfterFunc(req.original.Context(), func() {
+		time.AfterFunc(abandonedGrace, func() { tx.Revoke(context.Canceled) })
+	})()
 	var mayHaveCommitted bool
 	defer func() {
 		cause, lost := context.Cause(ctx), tx.Close()
