@@ -232,3 +232,25 @@ func TestAHungMessageIsExcusedItsNextCrashOnlySoOften(t *testing.T) {
 	r.until(`held_until > '` + excusableBy + `' ` + lanes + ` WHERE key = 'always hung'`)
 	require.Equal(t, []string{"always hung: 3", "hung: 2"}, r.strings(`SELECT key || ': ' || crashes `+lanes+` WHERE key <> 'quick' ORDER BY key`))
 }
+
+func TestAStoredMessageWhoseDeletionAFailoverTakesBackIsDeletedAgain(t *testing.T) {
+	r := pgxRig(t)
+	r.storeDue(msg("k", "first"), msg("k", "second"))
+	r.Exec(t, `UPDATE {schema}.inbox_lanes SET singly = 2;
+		CREATE TABLE {schema}.on_standby AS SELECT * FROM {schema}.inbox WHERE event_id = 'first'`)
+	started, released := make(chan bool, 1), make(chan struct{})
+	r.handle(func(ctx context.Context, tx outbox.Tx, m *message.Message) error {
+		if m.UUID == "second" {
+			started <- true
+			<-released
+		}
+		return r.effect(ctx, tx, m)
+	})
+	testenv.Await(t, started)
+	r.Exec(t, `ALTER TABLE {schema}.inbox DISABLE TRIGGER check_seq;
+		INSERT INTO {schema}.inbox OVERRIDING SYSTEM VALUE SELECT * FROM {schema}.on_standby;
+		UPDATE {schema}.inbox_lanes SET done_through = 0`)
+	close(released)
+	r.until(inboxEmpty)
+	require.Equal(t, []string{"first", "second"}, r.effects())
+}

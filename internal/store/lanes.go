@@ -135,19 +135,21 @@ func returnLanes(b *pg.Batch, x Exchange, lanes []Lane) {
 			LATERAL (SELECT ctid FROM {schema}.inbox WHERE lane = done.lane AND seq BETWEEN first AND through OFFSET 0) m))`,
 		array(lanes), first, through)
 	dropEmpty(b, lanes)
-	// Even a holder whose hold has lapsed shows by its return that it did not die.
+	// Even a holder whose hold has lapsed shows by its return that it did not die. A failover can
+	// bring back messages before the holder's first, and done_through must not hide those.
 	b.Queue(`UPDATE {schema}.inbox_lanes l SET
 			crashes = CASE WHEN survived THEN 0 ELSE crashes END,
 			excused = CASE WHEN survived THEN 0 ELSE excused END,
 			careful = CASE WHEN survived THEN 0 ELSE careful END,
 			singly = CASE WHEN survived THEN greatest(singly - 1, careful - 1, 0) ELSE singly END,
-			done_through = CASE WHEN holder = $4 THEN greatest(done_through, through) ELSE done_through END,
+			done_through = CASE WHEN holder = $4 AND NOT EXISTS (SELECT `+inLane+` AND m.seq < first OFFSET 0)
+				THEN greatest(done_through, through) ELSE done_through END,
 			holder = nullif(holder, $4),
 			held_until = CASE WHEN holder <> $4 THEN held_until END,
 			due_at = CASE WHEN holder IS NULL OR holder = $4 THEN `+headDue+` END
-		FROM unnest($1::bytea[], $2::bigint[], $3::boolean[]) done(lane, through, survived),
+		FROM unnest($1::bytea[], $2::bigint[], $3::boolean[], $5::bigint[]) done(lane, through, survived, first),
 			LATERAL (SELECT ctid AS place FROM {schema}.inbox_lanes WHERE lane = done.lane OFFSET 0) found
-		WHERE l.ctid = found.place`, array(lanes), through, survived, x.Holder)
+		WHERE l.ctid = found.place`, array(lanes), through, survived, x.Holder, first)
 }
 
 // recordFailure also gives the message the id that its holder has left in it, if that is free.
