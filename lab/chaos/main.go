@@ -9,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -103,7 +105,12 @@ func run(args []string) error {
 func runSystem(ctx context.Context, opts options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	s := &system{options: opts, started: time.Now(), fail: fail}
+	transcript, err := os.Create(filepath.Join(opts.logs, "run.log"))
+	if err != nil {
+		return err
+	}
+	defer transcript.Close()
+	s := &system{options: opts, started: time.Now(), fail: fail, out: io.MultiWriter(os.Stdout, transcript)}
 	defer s.close()
 	s.say("seed %d; logs in %s", s.seed, s.logs)
 	for _, start := range []func(context.Context) error{s.startKafka, s.startPostgres} {

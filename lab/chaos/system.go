@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -42,6 +43,8 @@ type system struct {
 	options
 	started time.Time
 	fail    context.CancelCauseFunc
+	// out takes the faults and the verdict.
+	out io.Writer
 
 	postgres *devstack.Postgres
 	kafka    []*devstack.ApacheKafka
@@ -64,7 +67,7 @@ type system struct {
 }
 
 func (s *system) say(format string, args ...any) {
-	fmt.Printf("%6.1fs  %s\n", time.Since(s.started).Seconds(), fmt.Sprintf(format, args...))
+	fmt.Fprintf(s.out, "%6.1fs  %s\n", time.Since(s.started).Seconds(), fmt.Sprintf(format, args...))
 }
 
 func (s *system) proxy(target string) (*proxy.Proxy, error) {
