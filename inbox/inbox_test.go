@@ -62,17 +62,6 @@ func msg(key, id string) *message.Message {
 	return m
 }
 
-func next(t *testing.T, messages <-chan *message.Message) *message.Message {
-	t.Helper()
-	select {
-	case m := <-messages:
-		return m
-	case <-time.After(30 * time.Second):
-		require.FailNow(t, "no message arrived")
-		return nil
-	}
-}
-
 func until(t *testing.T, db testenv.Database, count string, want int64) {
 	t.Helper()
 	require.Eventually(t, func() bool { return db.Int(t, count) == want }, 30*time.Second, 10*time.Millisecond, count)
@@ -94,7 +83,7 @@ func TestRepeatsAreDroppedAsTheyComeIn(t *testing.T) {
 
 	messages, err := subscriber.Subscribe(t.Context(), "webhooks")
 	require.NoError(t, err)
-	next(t, messages).Ack()
+	testenv.Await(t, messages).Ack()
 	until(t, db, stored, 1)
 	require.NoError(t, publisher.Publish("webhooks", msg("k", "a")))
 	require.EqualValues(t, 1, db.Int(t, stored), "a repeat of a handled message was stored")
@@ -178,7 +167,7 @@ func TestDeadLettersAreFoundAndRepairedByFilter(t *testing.T) {
 		messages, err := subscriber.Subscribe(ctx, "webhooks")
 		require.NoError(t, err)
 		for range count {
-			next(t, messages).Nack()
+			testenv.Await(t, messages).Nack()
 		}
 		until(t, db, stored+` WHERE due_at IS NULL AND consumer = '`+consumer+`'`, int64(count))
 		require.NoError(t, subscriber.Close())
@@ -224,7 +213,7 @@ func TestDeadLettersAreFoundAndRepairedByFilter(t *testing.T) {
 		messages, err := subscriber.Subscribe(ctx, "webhooks")
 		require.NoError(t, err)
 		for _, id := range want {
-			m := next(t, messages)
+			m := testenv.Await(t, messages)
 			m.Ack()
 			require.Equal(t, id, m.UUID)
 		}
@@ -238,8 +227,8 @@ func TestAHolderThatOutlivesItsHoldIsNotCountedAsDead(t *testing.T) {
 	require.NoError(t, publisher.Publish("webhooks", msg("k", "a"), msg("k", "b")))
 	messages, err := subscriber.Subscribe(t.Context(), "webhooks")
 	require.NoError(t, err)
-	next(t, messages).Ack()
-	slow := next(t, messages)
+	testenv.Await(t, messages).Ack()
+	slow := testenv.Await(t, messages)
 	db.Exec(t, `UPDATE {schema}.inbox_lanes SET holder = 'another', held_until = now() + interval '1 hour', crashes = 3`)
 	slow.Nack()
 	until(t, db, `SELECT crashes FROM {schema}.inbox_lanes`, 0)

@@ -99,7 +99,8 @@ func TestAMessageThatKillsTheProcessEndsAsADeadLetter(t *testing.T) {
 	require.Contains(t, letter.Error, "the process died")
 	require.Equal(t, "payload of killer", string(letter.Message.Payload))
 	require.Equal(t, 1, letter.Waiting)
-	require.ElementsMatch(t, []string{"first", "other", "slow", "slow"}, r.effects())
+	require.Equal(t, []string{"first", "other"}, r.strings(`SELECT id FROM {schema}.effects WHERE id <> 'slow' ORDER BY n`))
+	require.EqualValues(t, 2, r.Int(t, `SELECT count(*) FROM {schema}.effects WHERE id = 'slow'`))
 }
 
 func TestHungMessagesThatAProcessDiedWithHoldBackNoOthersThatItHad(t *testing.T) {

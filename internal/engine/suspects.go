@@ -16,7 +16,7 @@ const (
 	// lastChanceAloneFor is the same for one on its last chance, and for all feeds.
 	lastChanceAloneFor = 30 * time.Second
 	// A suspect that has run for excusedAfter more likely hangs than kills. Its next crash is
-	// excused, and it then needs to be kept from no other.
+	// not counted, so other suspects need no longer wait for it.
 	excusedAfter = 2 * time.Second
 )
 

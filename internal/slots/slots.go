@@ -114,23 +114,17 @@ func (u *User[T]) Take(ctx context.Context, owner T) (*Hold[T], error) {
 }
 
 // Release gives the slot up. It is called once.
-func (h *Hold[T]) Release() {
-	p := h.user.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.release(h)
-	p.grant()
-}
+func (h *Hold[T]) Release() { h.giveUp(false) }
 
 // ReleaseHung is Release for a holder that has hung, whose time says nothing of how long
 // its user usually needs.
-func (h *Hold[T]) ReleaseHung() {
+func (h *Hold[T]) ReleaseHung() { h.giveUp(true) }
+
+func (h *Hold[T]) giveUp(hung bool) {
 	p := h.user.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	usual := h.user.usualHold
-	p.release(h)
-	h.user.usualHold = usual
+	p.release(h, hung)
 	p.grant()
 }
 
@@ -150,26 +144,27 @@ func (h *Hold[T]) Pass(accept func(next T, usualHold time.Duration) bool) bool {
 	if !accept(next.requests[0].Owner, next.usualHold) {
 		return false
 	}
-	p.release(h)
+	p.release(h, false)
 	p.serve(next)
 	p.grant()
 	return true
 }
 
-func (p *Pool[T]) release(h *Hold[T]) {
+func (p *Pool[T]) release(h *Hold[T], hung bool) {
 	u, now := h.user, time.Now()
 	length := now.Sub(h.Since)
-	if p.loan() == h && length >= MaxLoan {
-		// This leaves the estimate alone. One that barred the user from loans could not fall
-		// again while the other slots are held.
+	overdue := p.loan() == h && length >= MaxLoan
+	if overdue {
 		u.overdue++
 		u.borrowAfter = now.Add(loanBackoff.After(u.overdue))
-	} else {
+	} else if length < MaxLoan {
+		u.overdue = 0
+	}
+	// Hung holds and overdue loans would raise the estimate until the user may not borrow, and
+	// it could not fall again while the other slots are held.
+	if !hung && !overdue {
 		// The estimate falls at once but rises by doubling, so one slow run counts for little.
 		u.usualHold = min(length, 2*u.usualHold+time.Millisecond)
-	}
-	if length < MaxLoan {
-		u.overdue = 0
 	}
 	u.held--
 	p.holds = remove(p.holds, h)

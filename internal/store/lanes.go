@@ -240,7 +240,7 @@ func (q Queue) take(b *pg.Batch, x Exchange, suspect bool, taken *[]*Held) {
 // Due says when a queue next has a lane to take or to free.
 type Due struct {
 	Handler, Topic string
-	// Suspect: the lane is.
+	// Suspect says whether that lane is suspected of killing its holder's process.
 	Suspect bool
 	// In is not above zero if that is now.
 	In time.Duration
